@@ -1,0 +1,37 @@
+"""The errors that bad input can cause. Missing or unwritable files raise the fitting OSError."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HybridnetError(Exception):
+    """Base of every error that hybridnet raises about its input."""
+
+
+class ModelError(HybridnetError, ValueError):
+    """A net definition or a weights file cannot be used."""
+
+
+class ShapeError(HybridnetError, ValueError):
+    """Operands have shapes, types or sizes that do not fit."""
+
+
+class ImageError(HybridnetError, ValueError):
+    """A photo or an image array cannot be used."""
+
+
+class DeviceError(HybridnetError, RuntimeError):
+    """A device, instruction set or precision is not available."""
+
+
+class UnknownNameError(HybridnetError, KeyError):
+    """No blob or layer has the given name."""
+
+    __str__ = HybridnetError.__str__  # KeyError would print the message in quotes.
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that names the nearest match; or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[matches[0]]!r}?" if matches else ""

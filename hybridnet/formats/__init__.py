@@ -1,0 +1,1 @@
+"""Files that hybridnet reads and writes."""
