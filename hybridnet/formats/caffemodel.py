@@ -1,0 +1,201 @@
+"""Reading and writing Caffe's binary files: weights (.caffemodel) and means (.binaryproto)."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from hybridnet.errors import ModelError
+from hybridnet.formats import lookalikes, schema
+from hybridnet.formats.atomic import atomic_write
+
+_WeightsFile = schema.message_class("weights.WeightsFile")
+_Blob = schema.message_class("weights.Blob")
+
+_OLD_AXES = ("num", "channels", "height", "width")
+_MOST_AXES = 32
+_RAW_DTYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # By caffe.Type.
+_LARGEST_FILE = 2**31 - 1  # Protobuf's limit on one message.
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBlob:
+    """An array from a file. ``values`` may be read-only."""
+
+    values: NDArray[np.float32]
+    padded_to_4d: bool = False  # Old files give every blob num, channels, height and width.
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        """Whether Caffe would load these values into a parameter of that shape."""
+        padding = (1,) * (4 - len(shape)) if self.padded_to_4d else ()
+        return self.values.shape == (*padding, *shape)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredLayer:
+    """The weights that a file holds for one layer."""
+
+    name: str
+    blobs: list[StoredBlob]
+
+
+def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
+    """Return the layers of a caffemodel that have weights, in the file's order."""
+    file, head = _read_message(path, _WeightsFile)
+    layers = [] if file is None else [_decode_layer(layer, path) for layer in _with_blobs(file)]
+    if not layers:
+        raise ModelError(f"{path}: {_why_no_weights(head, parsed=file is not None)}")
+    return layers
+
+
+def read_blob(path: str | os.PathLike[str]) -> NDArray[np.float32]:
+    """Return the one array in a .binaryproto file, such as a mean image."""
+    blob, head = _read_message(path, _Blob)
+    if blob is None or not blob.ListFields():
+        cause = lookalikes.complaint_about(head) or (
+            "this is not a .binaryproto array, or it is cut short. Download or compute it again."
+        )
+        raise ModelError(f"{path}: {cause}")
+    try:
+        return _decode_blob(blob).values.copy()
+    except ModelError as error:
+        raise ModelError(f"{path}: {error} The file is cut short or damaged.") from None
+
+
+def blob_from_proto(proto: schema.Message) -> StoredBlob:
+    """Convert a BlobProto, such as one written inline in a definition."""
+    return _decode_blob(_Blob.FromString(proto.SerializeToString()))
+
+
+def write_weights(
+    path: str | os.PathLike[str],
+    net_name: str,
+    layers: Iterable[tuple[schema.Message, Sequence[NDArray[Any]]]],
+) -> None:
+    """Write a caffemodel from each LayerParameter and its arrays, replacing ``path`` at once."""
+    with atomic_write(path) as file:
+        file.write(schema.NetParameter(name=net_name).SerializeToString())
+        for layer, arrays in layers:
+            file.writelines(_encode_layer(layer, arrays))
+            if file.tell() > _LARGEST_FILE:
+                raise ModelError(
+                    f"{path}: the weights exceed the 2 GiB that a caffemodel can hold."
+                )
+
+
+def _read_message(path: str | os.PathLike[str], kind: Any) -> tuple[schema.Message | None, bytes]:
+    """Return the message, or None if the file is not one, and the file's first bytes.
+
+    The file's bytes are freed on return, so that they never coexist with the arrays.
+    """
+    content = Path(path).read_bytes()
+    head = content[: lookalikes.HEAD_SIZE]
+    try:
+        return kind.FromString(content), head
+    except DecodeError:
+        return None, head
+
+
+def _why_no_weights(head: bytes, parsed: bool) -> str:
+    if complaint := lookalikes.complaint_about(head):
+        return complaint
+    if lookalikes.resembles_definition(head):
+        return (
+            "this is a net definition, not a weights file. The arguments look swapped: "
+            "the .prototxt comes first, then the .caffemodel."
+        )
+    if not lookalikes.resembles_weights(head):
+        return "this is not a Caffe weights file. Pass the model's .caffemodel."
+    if parsed:
+        return "there are no weights in this file. Pass the .caffemodel of a trained net."
+    return "the file is cut short or damaged. Download or copy it again."
+
+
+def _with_blobs(file: schema.Message) -> Iterator[schema.Message]:
+    old = (layer.v0_layer if layer.HasField("v0_layer") else layer for layer in file.v1_layers)
+    return (layer for layer in (*old, *file.layers) if layer.blobs)
+
+
+def _decode_layer(layer: schema.Message, path: str | os.PathLike[str]) -> StoredLayer:
+    name = layer.name.decode(errors="replace")  # As in a definition, so that the two match.
+    try:
+        return StoredLayer(name, [_decode_blob(blob) for blob in layer.blobs])
+    except ModelError as error:
+        raise ModelError(
+            f"{path}: layer {name!r}: {error} The file is damaged: download or save it again."
+        ) from None
+
+
+def _decode_blob(blob: schema.Message) -> StoredBlob:
+    padded = any(blob.HasField(axis) for axis in _OLD_AXES)
+    shape = tuple(getattr(blob, axis) for axis in _OLD_AXES) if padded else tuple(blob.shape.dim)
+    if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or _extent(shape) > _LARGEST_FILE:
+        raise ModelError(f"a blob has the impossible shape {shape[: _MOST_AXES + 1]}.")
+    content, dtype = _stored_bytes(blob)
+    count = len(content) / dtype.itemsize
+    if count != math.prod(shape):
+        raise ModelError(
+            f"a blob of shape {shape} needs {math.prod(shape)} values but has {count:.12g}."
+        )
+    values = np.frombuffer(content, dtype).astype(np.float32, copy=False)
+    return StoredBlob(values.reshape(shape), padded)
+
+
+def _extent(shape: Sequence[int]) -> int:
+    """The size that NumPy checks a shape by: a zero does not excuse the other axes."""
+    return math.prod(max(size, 1) for size in shape)
+
+
+def _stored_bytes(blob: schema.Message) -> tuple[bytes, np.dtype[Any]]:
+    if blob.HasField("raw_data"):
+        if blob.raw_data_type not in _RAW_DTYPES:
+            raise ModelError(f"a blob has raw_data_type {blob.raw_data_type}, not a float type.")
+        return blob.raw_data, np.dtype(_RAW_DTYPES[blob.raw_data_type])
+    if not blob.data and not blob.double_data:
+        blob = _repack(blob)
+    if blob.double_data:
+        return b"".join(blob.double_data), np.dtype("<f8")
+    return b"".join(blob.data), np.dtype("<f4")
+
+
+def _repack(blob: schema.Message) -> schema.Message:
+    """Recover floats that were written one by one, which only the full schema can read."""
+    try:
+        full = schema.BlobProto.FromString(blob.SerializeToString())
+    except DecodeError:
+        raise ModelError("a blob cannot be decoded.") from None
+    return _Blob.FromString(full.SerializeToString())
+
+
+def _encode_layer(layer: schema.Message, arrays: Sequence[NDArray[Any]]) -> list[memoryview]:
+    header = schema.LayerParameter()
+    header.CopyFrom(layer)
+    header.ClearField("blobs")
+    pieces = [memoryview(header.SerializeToString())]
+    for array in arrays:
+        shape = schema.BlobProto(shape={"dim": array.shape}).SerializeToString()
+        values = np.ascontiguousarray(array, "<f4").reshape(-1).view(np.uint8).data
+        data = _as_field(schema.BlobProto.DATA_FIELD_NUMBER, [values])
+        pieces += _as_field(schema.LayerParameter.BLOBS_FIELD_NUMBER, [*data, memoryview(shape)])
+    return _as_field(schema.NetParameter.LAYER_FIELD_NUMBER, pieces)
+
+
+def _as_field(number: int, pieces: list[memoryview]) -> list[memoryview]:
+    """Frame bytes as a length-delimited field. Protobuf would copy them three times to do it."""
+    length_delimited = 2
+    prefix = _varint(number << 3 | length_delimited) + _varint(sum(map(len, pieces)))
+    return [memoryview(prefix), *pieces]
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])

@@ -1,0 +1,54 @@
+"""Rewording protobuf's complaints about a net definition for the person who has to fix it."""
+
+import re
+
+from google.protobuf.text_format import ParseError
+
+from hybridnet.errors import did_you_mean
+from hybridnet.formats import schema
+
+_LONGEST_QUOTE = 200
+
+
+def explain(error: ParseError, text: str) -> str:
+    """Return the cause of ``error``, raised while parsing ``text``, and a remedy if one is known."""
+    # Protobuf opens with the position and, for some errors, a copy of the whole line.
+    cause = re.sub(r"^\d+(:\d+)? : ('.*?': )?", "", str(error))
+    on_last_line = (error.GetLine() or 0) > text.rstrip().count("\n")
+    if cause == 'Expected "}".' or (on_last_line and text.count("{") > text.count("}")):
+        return "the text ends inside a block. The file is cut short, or a '}' is missing."
+    if match := re.match(r'Message type "caffe\.(\w+)" has no field named "(\w+)"', cause):
+        return _unknown_field(*match.groups())
+    if match := re.match(r'Enum type "([\w.]+)" has no value named (.*)\.', cause):
+        return _unknown_enum_value(*match.groups())
+    if match := re.match(r'Message type .* should not have multiple "(\w+)" fields', cause):
+        return f"the field {match[1]!r} is given twice. Keep one."
+    if cause.startswith("Expected string but found"):
+        return f"{cause[:_LONGEST_QUOTE]}. Put names, types and paths in straight quotes."
+    return cause[:_LONGEST_QUOTE]
+
+
+def _unknown_field(message: str, name: str) -> str:
+    if message == "NetParameter" and name in schema.SolverParameter.DESCRIPTOR.fields_by_name:
+        # A layer's "type" lands here too, when a stray brace has closed the layer early.
+        if name != "type":
+            return (
+                f"{name!r} is a solver setting, so this is a solver file, not a net definition. "
+                "Pass the file that its 'net' field names."
+            )
+    if message != "NetParameter" and name in ("layer", "layers"):
+        return "a new layer starts inside this one. A '}' is missing above."
+    cause = f"{message} has no field {name!r}."
+    if message == "NetParameter" and name in schema.LayerParameter.DESCRIPTOR.fields_by_name:
+        return f"{cause} It belongs inside a layer: is there a '}}' too many above?"
+    known = schema.DESCRIPTOR.message_types_by_name[message].fields_by_name
+    return cause + (did_you_mean(name, known) or " It may come from a fork of Caffe.")
+
+
+def _unknown_enum_value(full_name: str, value: str) -> str:
+    enum = schema.DESCRIPTOR.pool.FindEnumTypeByName(full_name)
+    cause = f"{full_name.removeprefix('caffe.')} has no value {value[:_LONGEST_QUOTE]}."
+    if value.startswith(('"', "'")):
+        cause += " Write it without quotes."
+    known = list(enum.values_by_name)
+    return cause + (did_you_mean(value.strip("\"'"), known) or f" Choose from {', '.join(known)}.")

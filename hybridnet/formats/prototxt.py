@@ -1,0 +1,113 @@
+"""Reading a net definition, and saying where in it a layer is."""
+
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from hybridnet.errors import ModelError
+from hybridnet.formats import lookalikes, schema
+from hybridnet.formats.parse_errors import explain
+from hybridnet.formats.upgrade import upgrade
+
+_NO_FILE = "net definition"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A NetParameter in the current form, and where it came from."""
+
+    net: schema.Message = field(repr=False)
+    path: Path | None = None
+    # The line of each layer's first field, by index in ``net.layer``.
+    lines: dict[int, int] = field(default_factory=dict, repr=False)
+
+    def locate(self, layer: schema.Message) -> str:
+        """Return ``deploy.prototxt:41: layer 'conv1'`` for one of the layers, or a wired copy."""
+        layers = self.net.layer
+        namesakes = [index for index, other in enumerate(layers) if other.name == layer.name]
+        index = max(namesakes, key=lambda i: _likeness(layers[i], layer), default=-1)
+        return _place(self.path, self.lines.get(index), layer.name)
+
+
+def read_definition(source: str | os.PathLike[str] | schema.Message) -> Definition:
+    """Read a prototxt file, or copy a NetParameter, and bring it to the current form."""
+    path = None
+    lines: list[int] = []
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        net, lines = _parse(_read_text(path), path)
+    else:
+        net = _copy(source)
+
+    written = len(net.layer) + len(net.layers)
+    try:
+        upgrade(net)
+    except ModelError as error:
+        raise ModelError(f"{_place(path)}: {error}") from None
+    if not net.layer:
+        raise ModelError(f"{_place(path)}: there are no layers. Is the file cut short?")
+    definition = Definition(net, path, dict(enumerate(lines, start=len(net.layer) - written)))
+    for layer in net.layer:
+        if missing := layer.FindInitializationErrors():
+            raise ModelError(f"{definition.locate(layer)}: {' and '.join(missing)} must be set.")
+    return definition
+
+
+def _copy(net: schema.Message) -> schema.Message:
+    if isinstance(net, schema.NetParameter):
+        copy = schema.NetParameter()
+        copy.CopyFrom(net)
+        return copy
+    if type(net).__name__ == "NetParameter":
+        # From the caller's own caffe_pb2. Forks agree on names but not numbers, so go by text.
+        return _parse(text_format.MessageToString(net), None)[0]
+    raise ModelError(f"A net definition is a path or a NetParameter, not {type(net).__name__}.")
+
+
+def _read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.peek(lookalikes.HEAD_SIZE)[: lookalikes.HEAD_SIZE]
+        if complaint := lookalikes.complaint_about(head):
+            raise ModelError(f"{path}: {complaint}")
+        if lookalikes.resembles_weights(head):
+            raise ModelError(
+                f"{path}: this is a weights file, not a net definition. The arguments look "
+                "swapped: the .prototxt comes first, then the .caffemodel."
+            )
+        if lookalikes.is_binary(head):
+            raise ModelError(f"{path}: this is not UTF-8 text. Pass a .prototxt saved as UTF-8.")
+        return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace").read()
+
+
+def _parse(text: str, path: Path | None) -> tuple[schema.Message, list[int]]:
+    """Return the NetParameter and the line of each of its layers."""
+    net = schema.NetParameter()
+    current, v1 = net.layer, net.layers
+    layer_lines: list[int] = []
+
+    def lines() -> Iterator[str]:
+        # Protobuf records no positions, but asks for a line only once it has used up the last.
+        for number, line in enumerate(text.split("\n"), start=1):
+            yield line
+            layer_lines.extend([number] * (len(current) + len(v1) - len(layer_lines)))
+
+    try:
+        text_format.ParseLines(lines(), net)
+    except text_format.ParseError as error:
+        line = error.GetLine() if path else None
+        raise ModelError(f"{_place(path, line)}: {explain(error, text)}") from None
+    return net, layer_lines
+
+
+def _likeness(a: schema.Message, b: schema.Message) -> int:
+    """Tell layers of one name apart, such as TRAIN and TEST twins, by what wiring leaves alone."""
+    return sum(getattr(a, f) == getattr(b, f) for f in ("type", "top", "include", "exclude"))
+
+
+def _place(path: Path | None, line: int | None = None, layer_name: str | None = None) -> str:
+    place = f"{path}:{line}" if line else str(path or _NO_FILE)
+    return place if layer_name is None else f"{place}: layer {layer_name!r}"
