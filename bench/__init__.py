@@ -1,0 +1,1 @@
+"""Race hybridnet against other CPU runtimes on the same nets and weights: ``python -m bench``."""

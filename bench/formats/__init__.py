@@ -1,0 +1,1 @@
+"""One module per model format, each with ``write(graph, folder, batch)``."""
