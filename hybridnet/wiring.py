@@ -49,14 +49,17 @@ def wire(
         produced.append([_write(definition, layer, i, latest) for i in range(len(layer.top))])
 
     wired = []
+    names = set(latest)
     for layer, values in zip(layers, produced, strict=True):
-        splits = [_split(value) for value in values if value.reads > 1]
-        if taken := [name for split in splits for name in split.top if name in latest]:
-            raise ModelError(
-                f"{definition.locate(latest[taken[0]].producer)}: the top {taken[0]!r} has the "
-                "name of a blob that an automatic Split layer makes. Rename it."
-            )
-        wired += [layer, *splits]
+        wired.append(layer)
+        for split in (_split(value) for value in values if value.reads > 1):
+            if taken := names.intersection(split.top):
+                raise ModelError(
+                    f"{definition.locate(layer)}: splitting its top {split.bottom[0]!r} makes a "
+                    f"blob {min(taken)!r}, but another blob has that name. Rename one of them."
+                )
+            names.update(split.top)
+            wired.append(split)
     for layer in wired:
         if not layer.HasField("phase"):
             layer.phase = phase

@@ -16,7 +16,8 @@ _COMPLAINTS = {
     rb"\x89HDF\r\n": (
         "this is an HDF5 file, which hybridnet does not read yet. Use a binary .caffemodel."
     ),
-    rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]": (
+    # zip, gzip, bzip2, xz, 7z, rar and tar.
+    rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|.{257}ustar(?:\0|  \0)": (
         "this is an archive. Unpack it and pass the model file inside."
     ),
     # An iteration count, then the name of the weights that were saved beside it.

@@ -8,16 +8,19 @@ from hybridnet.errors import did_you_mean
 from hybridnet.formats import schema
 
 _LONGEST_QUOTE = 200
+_SOLVER_SETTING = re.compile(r"^[^#\n]*\b(?:net|train_net|base_lr|max_iter)\s*:", re.MULTILINE)
 
 
 def explain(error: ParseError, text: str) -> str:
-    """Return the cause of ``error``, raised while parsing ``text``, and a remedy if one is known."""
+    """Return the cause of ``error``, raised while parsing ``text``, with a remedy if known."""
     # Protobuf opens with the position and, for some errors, a copy of the whole line.
     cause = re.sub(r"^\d+(:\d+)? : ('.*?': )?", "", str(error))
     on_last_line = (error.GetLine() or 0) > text.rstrip().count("\n")
     if cause == 'Expected "}".' or (on_last_line and text.count("{") > text.count("}")):
         return "the text ends inside a block. The file is cut short, or a '}' is missing."
     if match := re.match(r'Message type "caffe\.(\w+)" has no field named "(\w+)"', cause):
+        if match[1] == "NetParameter" and _SOLVER_SETTING.search(text):
+            return "this is a solver file, not a net definition. Pass the file its 'net' names."
         return _unknown_field(*match.groups())
     if match := re.match(r'Enum type "([\w.]+)" has no value named (.*)\.', cause):
         return _unknown_enum_value(*match.groups())
@@ -29,13 +32,6 @@ def explain(error: ParseError, text: str) -> str:
 
 
 def _unknown_field(message: str, name: str) -> str:
-    if message == "NetParameter" and name in schema.SolverParameter.DESCRIPTOR.fields_by_name:
-        # A layer's "type" lands here too, when a stray brace has closed the layer early.
-        if name != "type":
-            return (
-                f"{name!r} is a solver setting, so this is a solver file, not a net definition. "
-                "Pass the file that its 'net' field names."
-            )
     if message != "NetParameter" and name in ("layer", "layers"):
         return "a new layer starts inside this one. A '}' is missing above."
     cause = f"{message} has no field {name!r}."

@@ -13,8 +13,6 @@ from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.parse_errors import explain
 from hybridnet.formats.upgrade import upgrade
 
-_NO_FILE = "net definition"
-
 
 @dataclass(frozen=True)
 class Definition:
@@ -30,7 +28,7 @@ class Definition:
         layers = self.net.layer
         namesakes = [index for index, other in enumerate(layers) if other.name == layer.name]
         index = max(namesakes, key=lambda i: _likeness(layers[i], layer), default=-1)
-        return _place(self.path, self.lines.get(index), layer.name)
+        return f"{_place(self.path, self.lines.get(index))}: layer {layer.name!r}"
 
 
 def read_definition(source: str | os.PathLike[str] | schema.Message) -> Definition:
@@ -96,10 +94,9 @@ def _parse(text: str, path: Path | None) -> tuple[schema.Message, list[int]]:
             layer_lines.extend([number] * (len(current) + len(v1) - len(layer_lines)))
 
     try:
-        text_format.ParseLines(lines(), net)
+        text_format.ParseLines(lines(), net)  # type: ignore[attr-defined]  # Public, but no stub.
     except text_format.ParseError as error:
-        line = error.GetLine() if path else None
-        raise ModelError(f"{_place(path, line)}: {explain(error, text)}") from None
+        raise ModelError(f"{_place(path, error.GetLine())}: {explain(error, text)}") from None
     return net, layer_lines
 
 
@@ -108,6 +105,7 @@ def _likeness(a: schema.Message, b: schema.Message) -> int:
     return sum(getattr(a, f) == getattr(b, f) for f in ("type", "top", "include", "exclude"))
 
 
-def _place(path: Path | None, line: int | None = None, layer_name: str | None = None) -> str:
-    place = f"{path}:{line}" if line else str(path or _NO_FILE)
-    return place if layer_name is None else f"{place}: layer {layer_name!r}"
+def _place(path: Path | None, line: int | None = None) -> str:
+    if path is None:
+        return "net definition"
+    return f"{path}:{line}" if line else str(path)
