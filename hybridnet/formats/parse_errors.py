@@ -9,6 +9,11 @@ from hybridnet.formats import schema
 
 _LONGEST_QUOTE = 200
 _SOLVER_SETTING = re.compile(r"^[^#\n]*\b(?:net|train_net|base_lr|max_iter)\s*:", re.MULTILINE)
+_REMEDIES = {
+    r"^Expected string but found": "Put names, types and paths in straight quotes.",
+    r"^Expected identifier or number, got /": "Comments start with '#'.",
+    r"codec can't decode": "A backslash starts an escape: write paths with forward slashes.",
+}
 
 
 def explain(error: ParseError, text: str) -> str:
@@ -26,12 +31,15 @@ def explain(error: ParseError, text: str) -> str:
         return _unknown_enum_value(*match.groups())
     if match := re.match(r'Message type .* should not have multiple "(\w+)" fields', cause):
         return f"the field {match[1]!r} is given twice. Keep one."
-    if cause.startswith("Expected string but found"):
-        return f"{cause[:_LONGEST_QUOTE]}. Put names, types and paths in straight quotes."
+    for symptom, remedy in _REMEDIES.items():
+        if re.search(symptom, cause):
+            return f"{cause[:_LONGEST_QUOTE].rstrip('.')}. {remedy}"
     return cause[:_LONGEST_QUOTE]
 
 
 def _unknown_field(message: str, name: str) -> str:
+    if name[0].isdigit():
+        return f"{name} stands where a field name should. Write 0.5, not 0,5, and lists as [1, 2]."
     if message != "NetParameter" and name in ("layer", "layers"):
         return "a new layer starts inside this one. A '}' is missing above."
     cause = f"{message} has no field {name!r}."
