@@ -1,0 +1,98 @@
+"""Finding photos in folders and in list files."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hybridnet.errors import HybridnetError
+
+# HEIC cannot be decoded. It is listed so that such photos are reported, not passed over.
+_PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|mpo|png|bmp|gif|p[bgpn]m|tiff?|webp|jp2|avif|hei[cf])"
+_PHOTO_NAME = re.compile(rf"{_PHOTO_SUFFIX}\Z", re.IGNORECASE)
+_LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
+
+# A name may hold spaces and commas, so its end is found by the first of these that fits.
+_QUOTED_LINE = re.compile(r'("(?:[^"\\]|\\.)+")(?:[\s,;]+(.*))?')
+_PLAIN_LINES = (
+    re.compile(rf"([^\t]*{_PHOTO_SUFFIX})(?:[\s,;]+(.*))?", re.IGNORECASE),
+    re.compile(r"([^\t]*)\t(.*)"),
+    re.compile(r"(.*)[\s,;](-?\d+)"),
+)
+
+
+class ListedImage(NamedTuple):
+    path: str
+    label: str  # The rest of the line; empty where there is none.
+    line: int
+
+
+def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """Expand photos, folders (searched in depth, in name order) and lists into photo paths."""
+    found: list[str] = []
+    for path in map(Path, paths):
+        path.stat()  # A mistyped argument stops the job; only a photo inside it is skipped.
+        if path.is_dir():
+            found += _walk(path, ancestors=())
+        elif path.suffix.lower() in _LIST_SUFFIXES:
+            found += (str(locate(entry.path, path)) for entry in read_image_list(path))
+        else:
+            found.append(str(path))
+    return found
+
+
+def locate(name: str, named_in: Path | None) -> Path:
+    """Find a file from the working folder, as Caffe does, or else beside the file that names it."""
+    if named_in is not None and not os.path.lexists(name):
+        beside = named_in.parent / name
+        if os.path.lexists(beside):
+            return beside
+    return Path(name)
+
+
+def read_image_list(path: str | os.PathLike[str]) -> Iterator[ListedImage]:
+    """Read one ``path`` or ``path label`` per line."""
+    for number, line in enumerate(read_lines(path), start=1):
+        if line.strip(",; \t"):  # Spreadsheets save an empty row as its separators.
+            yield ListedImage(*_split_line(line), number)
+
+
+def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
+    """Yield the stripped lines of a UTF-8 text file."""
+    not_text = HybridnetError(f"{path}: not UTF-8 text; save it as UTF-8")
+    with Path(path).open(encoding="utf-8-sig") as file:
+        try:
+            for line in file:
+                if "\0" in line:
+                    raise not_text
+                yield line.strip()
+        except UnicodeDecodeError:
+            raise not_text from None
+
+
+def _split_line(line: str) -> tuple[str, str]:
+    if match := _QUOTED_LINE.fullmatch(line):
+        with suppress(ValueError):
+            if "\0" not in (name := json.loads(match[1])):
+                return name, match[2] or ""
+    for pattern in _PLAIN_LINES:
+        if match := pattern.fullmatch(line):
+            return match[1].rstrip(), (match[2] or "").strip()
+    return line, ""
+
+
+def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[str]:
+    real = folder.resolve()
+    if real in ancestors:  # A link back up the tree.
+        return
+    for name in sorted(os.listdir(folder)):  # noqa: PTH208 - names weigh less than Paths.
+        if name.startswith("."):  # Caches, bins and macOS's "._" twins of each photo.
+            continue
+        path = folder / name
+        if path.is_dir():
+            yield from _walk(path, (*ancestors, real))
+        elif _PHOTO_NAME.search(name):
+            yield str(path)

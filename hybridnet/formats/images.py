@@ -1,0 +1,68 @@
+"""Decoding photos as people have them into upright 8-bit RGB or grey pixels."""
+
+import os
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from hybridnet.errors import ImageError
+from hybridnet.formats.names import quote
+
+# Pillow knows many more, and some of those start other programs to decode a file.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+
+
+def read_image(path: str | os.PathLike[str], needed_side: int | None = None) -> Image.Image:
+    """Decode the photo at ``path``; see `decode_image`."""
+    with open(path, "rb") as file:  # noqa: PTH123 - Path interns each name, which adds up.
+        return decode_image(file, quote(os.fspath(path)), needed_side)
+
+
+def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> Image.Image:
+    """Decode a whole photo to mode ``RGB`` or ``L``, turned as its EXIF tag says.
+
+    With ``needed_side``, a JPEG may come out at 1/2, 1/4 or 1/8 of its size, which is several
+    times as fast, so long as both sides keep that many pixels.
+    """
+    try:
+        image = Image.open(file, formats=_FORMATS)
+        if needed_side:
+            image.draft(None, (needed_side, needed_side))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return _to_eight_bits(image)
+    except UnidentifiedImageError:
+        raise ImageError(f"{name}: not an image in a known format (JPEG, PNG, TIFF, ...)") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+        raise ImageError(f"{name}: cannot be decoded: {error}") from error
+
+
+def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) -> Image.Image:
+    """Wrap ``(H, W, 3)`` or ``(H, W)`` uint8 pixels."""
+    is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,)) and pixels.size > 0
+    if pixels.dtype != np.uint8 or not is_image:
+        raise ImageError(
+            f"{name}: an image array must be uint8 of shape (H, W, 3) or (H, W), "
+            f"not {pixels.dtype} of shape {pixels.shape}"
+        )
+    return Image.fromarray(pixels[..., ::-1] if bgr and pixels.ndim == 3 else pixels)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode in ("RGB", "L"):
+        return image
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips at 255, which turns 16-bit grey white.
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() > 0xFFFF:
+            raise ValueError("its pixels do not fit in 16 unsigned bits")
+        return Image.fromarray((pixels >> 8).astype(np.uint8))
+    # Transparency is dropped, not blended, as in Caffe, OpenCV and the hub models' training.
+    image.info.pop("transparency", None)
+    return image.convert("RGB")

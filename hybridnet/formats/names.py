@@ -1,0 +1,19 @@
+"""Writing any file, layer or class name as one line of plain text."""
+
+import json
+import re
+
+# Control codes, line separators, and the surrogates that stand for bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def quote(name: str) -> str:
+    """Return ``name`` as it is, or as a JSON string where a line could not hold it."""
+    if _UNSAFE.search(name) or name != name.strip() or name.startswith('"'):
+        return one_line(json.dumps(name, ensure_ascii=False))
+    return name
+
+
+def one_line(text: str) -> str:
+    """Escape whatever in ``text`` would break a line or steer a terminal."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

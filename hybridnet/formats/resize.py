@@ -1,0 +1,52 @@
+"""The two bilinear resizes that Caffe models were trained and published with.
+
+They differ enough to move features by a fifth, and Pillow has neither.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def resize_like_caffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.float32]:
+    """Resize (H, W, C) as Caffe's tools and data layers do through OpenCV: no smoothing."""
+    resized = _resample(_resample(pixels, 0, size[0], False), 1, size[1], False)
+    return np.floor(resized + np.float32(0.5))
+
+
+def resize_like_pycaffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.float32]:
+    """Resize (H, W, C) as ``caffe.Classifier`` does through scikit-image: blur, then sample."""
+    return _resample(_resample(pixels, 0, size[0], True), 1, size[1], True)
+
+
+def _resample(
+    pixels: NDArray[np.uint8] | NDArray[np.float32], axis: int, count: int, smooth: bool
+) -> NDArray[np.float32]:
+    length = pixels.shape[axis]
+    if count == length:
+        return pixels.astype(np.float32, copy=False)
+    step = length / count
+    centres = (np.arange(count) + 0.5) * step - 0.5
+    if not smooth:
+        centres = centres.clip(0, length - 1)  # OpenCV repeats the edge; scikit-image mirrors.
+    left = np.floor(centres).astype(np.intp)
+    right_share = centres - left
+    blur = _gaussian((step - 1) / 2) if smooth and step > 1 else np.ones(1)
+    weights = np.outer(np.append(blur, 0), 1 - right_share)
+    weights += np.outer(np.append(0, blur), right_share)
+
+    along_axis = (count, 1, 1) if axis == 0 else (count, 1)
+    result = np.zeros((*pixels.shape[:axis], count, *pixels.shape[axis + 1 :]), np.float32)
+    for offset, weight in enumerate(weights.astype(np.float32), start=-(len(blur) // 2)):
+        result += pixels.take(_mirror(left + offset, length), axis) * weight.reshape(along_axis)
+    return result
+
+
+def _gaussian(sigma: float) -> NDArray[np.float64]:
+    radius = int(4 * sigma + 0.5)
+    curve: NDArray[np.float64] = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return curve / float(curve.sum())
+
+
+def _mirror(indices: NDArray[np.intp], length: int) -> NDArray[np.intp]:
+    period = max(2 * (length - 1), 1)
+    return np.minimum(indices % period, -indices % period)
