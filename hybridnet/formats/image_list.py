@@ -77,11 +77,15 @@ def _split_line(line: str) -> tuple[str, str]:
     if match := _QUOTED_LINE.fullmatch(line):
         with suppress(ValueError):
             if "\0" not in (name := json.loads(match[1])):
-                return name, match[2] or ""
+                return name, _bare_label(match[2])
     for pattern in _PLAIN_LINES:
         if match := pattern.fullmatch(line):
-            return match[1].rstrip(), (match[2] or "").strip()
+            return match[1].rstrip(), _bare_label(match[2])
     return line, ""
+
+
+def _bare_label(rest: str | None) -> str:
+    return (rest or "").strip(' \t,;"')
 
 
 def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[str]:

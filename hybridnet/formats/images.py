@@ -29,7 +29,7 @@ def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> I
     try:
         image = Image.open(file, formats=_FORMATS)
         if needed_side:
-            image.draft(None, (needed_side, needed_side))
+            image.draft(None, _reduced_size(*image.size, needed_side))
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         return _to_eight_bits(image)
@@ -50,6 +50,14 @@ def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) 
             f"not {pixels.dtype} of shape {pixels.shape}"
         )
     return Image.fromarray(pixels[..., ::-1] if bgr and pixels.ndim == 3 else pixels)
+
+
+def _reduced_size(width: int, height: int, needed_side: int) -> tuple[int, int]:
+    for factor in (8, 4, 2):
+        # A remainder would add a partly empty pixel, and so shift every later resize.
+        if width % factor == height % factor == 0 and min(width, height) >= factor * needed_side:
+            return width // factor, height // factor
+    return width, height
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

@@ -17,3 +17,10 @@ def quote(name: str) -> str:
 def one_line(text: str) -> str:
     """Escape whatever in ``text`` would break a line or steer a terminal."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def explain(error: BaseException) -> str:
+    """Return an error's message as one line that starts with the file it concerns."""
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{quote(str(error.filename))}: {error.strerror}"
+    return one_line(re.sub(r"\s*\n\s*", " ", str(error)))
