@@ -1,0 +1,226 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The CPU's tensor math, and the runner that executes a list of steps without Python.
+
+A kernel computes one *item*, a small independent part of its output, and knows nothing of
+threads. The runner deals the items of each step to its threads. This file is compiled once per
+instruction set; the Python modules in ``cpu/`` choose each kernel's parameters and items.
+"""
+
+cimport openmp
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cython.parallel cimport parallel
+from libc.float cimport FLT_MAX, FLT_MIN
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_SQRT1_2, NAN, ceilf, floorf, roundf
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+cdef extern from "omp.h" nogil:
+    enum: omp_pause_hard
+    int omp_pause_resource_all(int kind)
+
+include "cpu/simd.pxi"
+
+cdef enum:
+    MAX_OPERANDS = 8
+    CURSOR_SPACING = 16  # Keeps two threads' cursors out of one pair of cache lines.
+
+cdef struct Worker:
+    float* scratch  # This thread's own, aligned to a cache line.
+    Py_ssize_t cached  # A kernel's note of what its scratch holds; -1 when a step begins.
+    bint refused  # Set by a kernel that met an index out of range.
+
+# Operands are the output and then the inputs; an absent one is NULL.
+ctypedef void (*KernelFunction)(
+    const void* parameters, float** operands, Py_ssize_t item, Worker* worker
+) noexcept nogil
+
+cdef struct Step:
+    KernelFunction function
+    const void* parameters
+    Py_ssize_t items
+    Py_ssize_t slots[MAX_OPERANDS]  # Which of the run's arrays holds each operand, or -1.
+    Py_ssize_t offsets[MAX_OPERANDS]
+    bint waits  # Whether every earlier step must end before this one begins.
+
+cdef struct Run:
+    const Step* steps
+    Py_ssize_t count
+    float** slots
+    Py_ssize_t* cursors  # How many items have been taken, by step and by owning thread.
+    float* scratch
+    Py_ssize_t scratch_size
+    double* started  # When each step began, if wanted.
+    Py_ssize_t refused  # The step that refused its input, or -1.
+
+
+cdef inline Py_ssize_t share_start(
+    Py_ssize_t total, Py_ssize_t shares, Py_ssize_t share
+) noexcept nogil:
+    """Where a share begins when `total` things are dealt as evenly as can be."""
+    return total * share // shares
+
+
+cdef void work_through(Run* run) noexcept nogil:
+    """Run every step as one thread of the team.
+
+    A thread owns a contiguous share of the items, so it tends to find the previous step's output
+    in its own cache. When that is done it takes from the others, so none waits for a slow core.
+    """
+    cdef Py_ssize_t me = openmp.omp_get_thread_num(), team = openmp.omp_get_num_threads()
+    cdef Py_ssize_t index, i, owner, first, count, taken
+    cdef Py_ssize_t* cursor
+    cdef const Step* step
+    cdef float* operands[MAX_OPERANDS]
+    cdef Worker worker = Worker(run.scratch + me * run.scratch_size, -1, False)
+    cdef uint64_t callers_mode = get_float_mode()
+    set_float_mode(callers_mode | FLUSH_DENORMALS)
+
+    for index in range(run.count):
+        step = &run.steps[index]
+        if step.waits and team > 1:
+            team_barrier()
+        if run.started and me == 0:
+            run.started[index] = openmp.omp_get_wtime()
+        for i in range(MAX_OPERANDS):
+            operands[i] = run.slots[step.slots[i]] + step.offsets[i] if step.slots[i] >= 0 else NULL
+        worker.cached = -1
+        for i in range(team):
+            owner = (me + i) % team
+            first = share_start(step.items, team, owner)
+            count = share_start(step.items, team, owner + 1) - first
+            cursor = run.cursors + (owner * (run.count + CURSOR_SPACING) + index)
+            while atomic_peek(cursor) < count:
+                taken = atomic_take(cursor)
+                if taken < count:
+                    step.function(step.parameters, operands, first + taken, &worker)
+        if worker.refused:
+            run.refused, worker.refused = index, False
+    set_float_mode(callers_mode)
+
+
+cdef class Kernel:
+    """A kernel function bound to a copy of its parameters."""
+
+    cdef KernelFunction function
+    cdef bytes parameters
+    cdef object table  # Memory that the parameters point into.
+
+
+cdef Kernel bind(KernelFunction function, const void* parameters, Py_ssize_t size):
+    cdef Kernel kernel = Kernel.__new__(Kernel)
+    kernel.function = function
+    kernel.parameters = (<const char*>parameters)[:size]
+    return kernel
+
+
+cdef void* allocate(Py_ssize_t count, Py_ssize_t size) except NULL:
+    cdef void* memory = PyMem_Calloc(count + 1, size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+cdef float* address_of(array) except? NULL:
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS)
+    cdef float* address = <float*>buffer.buf
+    PyBuffer_Release(&buffer)
+    return address
+
+
+cdef class Addresses:
+    """Arrays that many runs share, with their addresses looked up once."""
+
+    cdef tuple arrays
+    cdef float** addresses
+
+    def __cinit__(self, arrays):
+        self.arrays = tuple(arrays)
+        self.addresses = <float**>allocate(len(self.arrays), sizeof(float*))
+        for i, array in enumerate(self.arrays):
+            self.addresses[i] = address_of(array)
+
+    def __dealloc__(self):
+        PyMem_Free(self.addresses)
+
+
+cdef class StepList:
+    """Steps given as (kernel, items, [(slot, offset), ...], waits). Threads may share one."""
+
+    cdef list kernels
+    cdef Step* steps
+
+    def __cinit__(self, list steps):
+        cdef Kernel kernel
+        cdef Step* step
+        self.kernels = []
+        self.steps = <Step*>allocate(len(steps), sizeof(Step))
+        for index, (kernel, items, operands, waits) in enumerate(steps):
+            self.kernels.append(kernel)
+            step = &self.steps[index]
+            step.function, step.parameters = kernel.function, <const char*>kernel.parameters
+            step.items, step.waits = items, waits
+            for i in range(MAX_OPERANDS):
+                step.slots[i], step.offsets[i] = operands[i] if i < len(operands) else (-1, 0)
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+
+    def run(
+        self, list arrays, Addresses shared, Py_ssize_t scratch_at, Py_ssize_t scratch_size,
+        int threads, double[::1] clock=None,
+    ):
+        """Run on the slots ``arrays`` and then ``shared``; return the step that refused, or -1.
+
+        Each thread's scratch lies in the first array, from ``scratch_at`` on. ``clock`` receives
+        the time at which each step began, and that at which the last one ended.
+        """
+        cdef Py_ssize_t i, own = len(arrays), slots = own + len(shared.arrays)
+        cdef Run run
+        run.steps, run.count, run.refused = self.steps, len(self.kernels), -1
+        run.started = NULL if clock is None else &clock[0]
+        run.slots = <float**>allocate(
+            slots + threads * (run.count + CURSOR_SPACING), sizeof(Py_ssize_t)
+        )
+        try:
+            for i in range(own):
+                run.slots[i] = address_of(arrays[i])
+            memcpy(run.slots + own, shared.addresses, (slots - own) * sizeof(float*))
+            run.cursors = <Py_ssize_t*>(run.slots + slots)
+            run.scratch, run.scratch_size = run.slots[0] + scratch_at, scratch_size
+            with nogil, parallel(num_threads=threads):
+                work_through(&run)
+        finally:
+            PyMem_Free(run.slots)
+        if clock is not None:
+            clock[run.count] = openmp.omp_get_wtime()
+        return run.refused
+
+
+def builds_for_this_cpu():
+    return runnable_builds().decode().split()
+
+
+def default_threads():
+    return openmp.omp_get_max_threads()
+
+
+def stop_threads():
+    """End OpenMP's idle threads; the next run starts new ones."""
+    omp_pause_resource_all(omp_pause_hard)
+
+
+lanes, accumulators, panel_vectors = LANES, ACCUMULATORS, PANEL_VECTORS
+
+include "cpu/walk.pxi"
+include "cpu/copy.pxi"
+include "cpu/elementwise.pxi"
+include "cpu/reduction.pxi"
+include "cpu/tile.pxi"
+include "cpu/packing.pxi"
+include "cpu/convolution.pxi"
+include "cpu/winograd.pxi"
+include "cpu/depthwise.pxi"
+include "cpu/pooling.pxi"
+include "cpu/suppression.pxi"

@@ -1,0 +1,13 @@
+"""The CPU backend. Each family has a .pxi with its kernels and a .py that sets them up."""
+
+import os
+
+from hybridnet.cpu import copy, elementwise, pooling, reduction  # noqa: F401 (they register)
+from hybridnet.cpu.algorithms import select
+from hybridnet.cpu.steps import Steps as load  # noqa: N813
+from hybridnet.cpu.steps import core
+
+__all__ = ["core", "load", "select"]
+
+# A forked child would wait for ever on OpenMP threads that only its parent has.
+os.register_at_fork(before=core().stop_threads)

@@ -1,0 +1,146 @@
+"""Choosing how to compute each convolution, from its shapes alone."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hybridnet.cpu.convolution import depthwise, direct, gemv
+from hybridnet.cpu.packing import Panels, packed, tile_width
+from hybridnet.cpu.steps import ceil_div, core
+from hybridnet.cpu.winograd import patch_count, transformed, winograd
+from hybridnet.graph import Op, Value
+from hybridnet.primitives.convolution import conv, linear
+from hybridnet.primitives.elementwise import scale_shift
+from hybridnet.primitives.movement import constant, pad, permute, repeat, reshape, take
+
+_GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
+
+# The cost model counts the time of one vector multiply-add as 1.
+_FETCH_COST = 14  # Bringing one vector of weights from memory, which arithmetic can overlap.
+_TRANSFORM_COST = 12  # Transforming one vector of a Winograd patch, in or out.
+_REARRANGE_COST = 2  # Moving one value into a channel of its own.
+
+
+def select(value: Value) -> Value:
+    if value.op is linear:
+        return _select_linear(value)
+    if value.op is conv:
+        assert conv.flops is not None
+        return _select_conv(value, conv.flops(value))
+    return value
+
+
+def _select_linear(value: Value) -> Value:
+    x, weights, bias, residual, slope = value.operands
+    image = (1, 1, math.prod(value.shape[:-1]))
+    if 0 in image:
+        return constant(np.zeros(value.shape))
+    pointwise = conv(
+        reshape(x, (*image, x.shape[-1])),
+        reshape(weights, (*weights.shape, 1, 1)),
+        bias,
+        residual and reshape(residual, (*image, value.shape[-1])),
+        slope,
+        **{"stride": (1, 1), "pad": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1},
+        **value.attributes,
+    )
+    pointwise.label = value.label
+    return reshape(select(pointwise), value.shape)
+
+
+def _select_conv(value: Value, flops: int) -> Value:
+    x, weights, *epilogue = value.operands
+    attributes, groups = value.attributes, value.attributes["groups"]
+    outputs, inputs, *kernel = weights.shape
+
+    def using(op: Op, x: Value, weights: Value, **more: Any) -> Value:
+        shared = {**attributes, "kernel": tuple(kernel), "shape": value.shape, "flops": flops}
+        chosen = op(x, weights, *epilogue, **shared | more)
+        chosen.label = value.label
+        return chosen
+
+    if inputs == 1 and groups > 1:
+        return using(depthwise, repeat(x, 3, outputs // groups), permute(weights, (1, 2, 3, 0)))
+    if (merged := _merge_narrow_groups(value)) is not value:
+        return _select_conv(merged, flops)
+    if _is_worth_unstriding(value):
+        return _select_conv(_unstrided(value), flops)
+
+    panels = Panels.of(weights, groups, tile_width())
+    if side := _best_side(value)[1]:
+        weights = transformed(packed(weights, panels), side)
+        return using(winograd, x, weights, side=side, panels=weights.attributes["panels"])
+    top, left, bottom, right = attributes["pad"]
+    x = pad(x, {1: (top, bottom), 2: (left, right)})
+    if x.shape == (1, 1, 1, inputs):
+        panels = Panels.of(weights, groups, _GEMV_WIDTH)
+        return using(gemv, x, packed(weights, panels), panels=panels)
+    return using(direct, x, packed(weights, panels), panels=panels, pad=(0, 0, 0, 0))
+
+
+def _best_side(value: Value) -> tuple[float, int]:
+    """Return the lowest cost, and the side of Winograd patch that has it; 0 for direct."""
+    weights, attributes = value.operands[1], value.attributes
+    outputs, inputs, height, width = weights.shape
+    groups, lanes = attributes["groups"], core().lanes
+    out_vectors = groups * ceil_div(outputs // groups, lanes)
+    # Weights that are not constant must be laid out again on every pass.
+    preparing = 0 if weights.is_constant else _TRANSFORM_COST
+
+    def products(rows: int, taps: int) -> float:
+        return taps * inputs * out_vectors * (max(rows, _FETCH_COST) + preparing)
+
+    options = [(products(math.prod(value.shape[:3]), height * width), 0)]
+    if height == width and attributes["stride"] == attributes["dilation"] == (1, 1):
+        for side, out_side in core().winograd_shapes:
+            if side - out_side + 1 == height:
+                patches = patch_count(value.shape, out_side)
+                vectors = patches * side**2 * (ceil_div(groups * inputs, lanes) + out_vectors)
+                options.append((products(patches, side**2) + vectors * _TRANSFORM_COST, side))
+    return min(options)
+
+
+def _merge_narrow_groups(value: Value) -> Value:
+    """Fill the vectors: several groups become one, with zero weights between them."""
+    x, weights, *epilogue = value.operands
+    outputs, inputs, *kernel = weights.shape
+    groups = value.attributes["groups"]
+    fitting = core().lanes // (outputs // groups)
+    count = max((n for n in range(1, fitting + 1) if groups % n == 0), default=1)
+    if count == 1:
+        return value
+    weights = reshape(weights, (groups // count, count, outputs // groups, 1, inputs * math.prod(kernel)))
+    diagonal = scale_shift(weights, constant(np.eye(count).reshape(1, count, 1, count, 1)))
+    weights = reshape(diagonal, (outputs, count * inputs, *kernel))
+    return value.replace(x, weights, *epilogue, groups=groups // count)
+
+
+def _is_worth_unstriding(value: Value) -> bool:
+    attributes, kernel = value.attributes, value.operands[1].shape[2:]
+    if attributes["stride"] == (1, 1) or attributes["dilation"] != (1, 1) or attributes["groups"] > 1:
+        return False
+    if any(size <= 2 * step for size, step in zip(kernel, attributes["stride"], strict=True)):
+        return False
+    rearranging = math.prod(value.operands[0].shape) * _REARRANGE_COST
+    return _best_side(_unstrided(value))[0] + rearranging < _best_side(value)[0]
+
+
+def _unstrided(value: Value) -> Value:
+    """Move each block of stride x stride pixels into channels, so that Winograd applies."""
+    x, weights, *epilogue = value.operands
+    stride, pads = value.attributes["stride"], value.attributes["pad"]
+    taps = [ceil_div(weights.shape[2 + i], stride[i]) for i in (0, 1)]
+
+    def to_depth(image: Value, before: tuple[int, ...], size: list[int]) -> Value:
+        needed = [size[i] * stride[i] - before[i] for i in (0, 1)]
+        image = take(image, {1 + i: range(min(needed[i], image.shape[1 + i])) for i in (0, 1)})
+        image = pad(image, {1 + i: (before[i], needed[i] - image.shape[1 + i]) for i in (0, 1)})
+        count, *_, channels = image.shape
+        image = reshape(image, (count, size[0], stride[0], size[1], stride[1] * channels))
+        image = permute(image, (0, 1, 3, 2, 4))
+        return reshape(image, (count, *size, math.prod(stride) * channels))
+
+    x = to_depth(x, pads, [value.shape[1 + i] + taps[i] - 1 for i in (0, 1)])
+    weights = permute(to_depth(permute(weights, (0, 2, 3, 1)), (0, 0), taps), (0, 3, 1, 2))
+    return value.replace(x, weights, *epilogue, stride=(1, 1), pad=(0, 0, 0, 0))

@@ -1,0 +1,89 @@
+"""Steps for ``convolution.pxi`` and ``depthwise.pxi``."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from hybridnet.cpu.packing import L2_FLOATS, Panels, cpu_op
+from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
+from hybridnet.cpu.window import window_of
+from hybridnet.graph import Op
+from hybridnet.primitives.convolution import RESIDUAL
+from hybridnet.plan.schedule import Call
+
+POINTER = 2  # Floats of scratch that a pointer or an index takes.
+_SWEEP_FLOATS = L2_FLOATS // 4  # Weights in use; as many again are being prefetched.
+
+
+def convolution_op(name: str) -> Op:
+    """Its operands are those of ``conv``, with the weights laid out for the kernel."""
+    return cpu_op(
+        name, flops=lambda value: value.attributes["flops"], writes_pitched=True, overwrites=RESIDUAL
+    )
+
+
+direct = convolution_op("direct")
+depthwise = convolution_op("depthwise")
+gemv = convolution_op("gemv")
+
+
+def clamp_of(call: Call) -> dict[str, float]:
+    return {bound: call.value.attributes[bound] for bound in ("low", "high")}
+
+
+@kernel(direct)
+def _direct(call: Call, threads: int) -> Iterator[Step]:
+    window, panels = window_of(call), call.value.attributes["panels"]
+    sweeps = ceil_div(panels.taps * panels.inputs * panels.pitch, _SWEEP_FLOATS)
+    segments = _segments(call, panels, sweeps)
+    pixels = math.prod(call.out.shape[:3])
+    blocks = _blocks(call, panels, pixels, threads)
+    table = np.array(segments, np.intp)
+    bound = core().direct(window, clamp_of(call), panels._asdict(), blocks, table, sweeps)
+    scratch = ceil_div(pixels, blocks) * POINTER
+    yield Step(bound, blocks * panels.total, [call.out, *call.operands], scratch)
+
+
+def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]]:
+    """Return the (offset, length) of each stretch of input that one window reads."""
+    _, _, width, channels = call.value.operands[0].shape
+    (rows, columns), dilation = call.value.attributes["kernel"], call.value.attributes["dilation"]
+    length = panels.inputs
+    if panels.groups == 1 and dilation[1] == 1:  # A row of the kernel is one stretch.
+        columns, length = 1, columns * length
+    pieces = ceil_div(at_least, rows * columns)
+    cuts = [length * piece // pieces for piece in range(pieces + 1)]
+    return [
+        ((y * dilation[0] * width + x * dilation[1]) * channels + cuts[i], cuts[i + 1] - cuts[i])
+        for y in range(rows)
+        for x in range(columns)
+        for i in range(pieces)
+    ]
+
+
+def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
+    """Choose how many blocks of pixels to make. Each block reads all the weights once."""
+    floats_per_pixel = math.prod(call.value.operands[0].shape) / pixels
+    if panels.size <= L2_FLOATS // 4:
+        rows = 48  # The weights stay in L2, so small blocks cost nothing and balance well.
+    else:
+        rows = max(96, int(L2_FLOATS / 2 / max(floats_per_pixel, 1)))
+    blocks = ceil_div(pixels, rows)
+    if pixels >= 48 * threads or panels.total < threads:
+        blocks = round_up(blocks, threads)  # Each thread keeps to its own part of the image.
+    return min(blocks, pixels)
+
+
+@kernel(gemv)
+def _gemv(call: Call, threads: int) -> Iterator[Step]:
+    panels = call.value.attributes["panels"]
+    bound = core().gemv(clamp_of(call), panels._asdict())
+    scratch = panels.pitch + panels.inputs * POINTER
+    yield Step(bound, panels.total, [call.out, *call.operands], scratch)
+
+
+@kernel(depthwise)
+def _depthwise(call: Call, threads: int) -> Iterator[Step]:
+    bound = core().depthwise({"window": window_of(call), "clamp": clamp_of(call)})
+    yield Step(bound, call.out.shape[0] * call.out.shape[1], [call.out, *call.operands])

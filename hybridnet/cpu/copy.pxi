@@ -1,0 +1,80 @@
+# Strided copies: transposes, slices, padding and concatenation all come down to these.
+
+cdef inline void copy_run(float* out, const float* source, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    while i + LANES <= n:
+        vstore(out + i, vload(source + i))
+        i += LANES
+    if i < n:
+        vstore_n(out + i, vload_n(source + i, n - i), n - i)
+
+
+cdef inline void fill_run(float* out, vec value, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i from 0 <= i < n by LANES:
+        vstore_n(out + i, value, n - i)
+
+
+cdef inline void load_transposed(
+    vec* square, const float* source, Py_ssize_t pitch, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    """Give square[c] the first LANES values of column c, with zeros past the matrix's edges."""
+    cdef int i
+    for i in range(LANES):
+        square[i] = vload_n(source + i * pitch, columns) if i < rows else vzero()
+    vtranspose(square)
+
+
+cdef void copy_transposed(const Block* block) noexcept nogil:
+    cdef Py_ssize_t out_pitch = block.row_strides[0], pitch = block.column_strides[1]
+    cdef Py_ssize_t row, column, i, rows, columns
+    cdef vec square[LANES]
+    for row from 0 <= row < block.rows by LANES:
+        for column from 0 <= column < block.columns by LANES:
+            rows, columns = block.rows - row, block.columns - column
+            load_transposed(square, block.start[1] + column * pitch + row, pitch, columns, rows)
+            for i in range(LANES):
+                if i < rows:
+                    vstore_n(block.start[0] + (row + i) * out_pitch + column, square[i], columns)
+
+
+cdef void interleave_three(
+    float* out, const float* source, Py_ssize_t pitch, Py_ssize_t pixels
+) noexcept nogil:
+    """Colour planes to pixels, the first step of most nets. The C compiler vectorises it."""
+    cdef Py_ssize_t pixel, colour
+    for pixel in range(pixels):
+        for colour in range(3):
+            out[3 * pixel + colour] = source[colour * pitch + pixel]
+
+
+cdef void copy_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
+    """Operands: out, source. An absent source is all zeros."""
+    cdef Block block = block_at(<const Walk*>p, operands, item)
+    cdef Py_ssize_t out_step = block.column_strides[0], step = block.column_strides[1], row, i
+    cdef float zero = 0
+    cdef float* out
+    cdef const float* source
+    if operands[1] == NULL:
+        block.start[1] = &zero
+    if out_step == 1 and step > 1 and block.row_strides[1] == 1:
+        if block.columns == block.row_strides[0] == 3:
+            interleave_three(block.start[0], block.start[1], step, block.rows)
+        else:
+            copy_transposed(&block)
+        return
+    for row in range(block.rows):
+        out = block.start[0] + row * block.row_strides[0]
+        source = block.start[1] + row * block.row_strides[1]
+        if out_step == 1 and step == 1:
+            copy_run(out, source, block.columns)
+        elif out_step == 1 and step == 0:
+            fill_run(out, vsplat(source[0]), block.columns)
+        else:
+            for i in range(block.columns):
+                out[i * out_step] = source[i * step]
+
+
+def copy(list axes):
+    cdef Walk walk = make_walk(axes)
+    return bind(copy_item, &walk, sizeof(walk))

@@ -1,0 +1,33 @@
+"""Steps for ``reduction.pxi``."""
+
+import math
+from collections.abc import Iterator
+
+from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
+from hybridnet.cpu.walk import ITEM_VALUES
+from hybridnet.primitives import reduction
+from hybridnet.plan.schedule import Call
+
+
+@kernel(reduction.reduce_sum, reduction.softmax)
+def _along_axis(call: Call, threads: int) -> Iterator[Step]:
+    assert call.value.op is not None
+    shape, axis = call.value.operands[0].shape, call.value.attributes["axis"]
+    inner = math.prod(shape[axis + 1 :])
+    strips = math.prod(shape[:axis]) * ceil_div(inner, core().lanes)
+    items = min(strips, 1 + strips * max(shape[axis], core().lanes) // ITEM_VALUES)
+    lines = {"length": shape[axis], "inner": inner, "strips": strips, "items": items}
+    yield Step(getattr(core(), call.value.op.name)(lines), items, [call.out, *call.operands])
+
+
+@kernel(reduction.lrn)
+def _lrn(call: Call, threads: int) -> Iterator[Step]:
+    *outer, channels = call.out.shape
+    pixels, lanes = math.prod(outer), core().lanes
+    window = min(call.value.attributes["window"], 2 * channels + 1)  # Any wider sees only zeros.
+    margin = round_up(window // 2, lanes)
+    pitch = margin + round_up(channels, lanes)
+    items = min(pixels, ceil_div(pixels * pitch, ITEM_VALUES // 2))
+    sizes = {"pixels": pixels, "channels": channels, "items": items, "margin": margin}
+    bound = core().lrn({**call.value.attributes, **sizes, "window": window})
+    yield Step(bound, items, [call.out, *call.operands], ceil_div(pixels, items) * pitch + margin)

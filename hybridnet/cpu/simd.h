@@ -1,0 +1,140 @@
+/* What the kernels need and Cython cannot spell: a vector type, and a few primitives for threads.
+ * This is the only file that knows an instruction set. It needs GCC or Clang. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+/* A register tile holds ACCUMULATORS vectors, at most PANEL_VECTORS to a row. */
+#if defined(BUILD_avx512)
+enum { LANES = 16, ACCUMULATORS = 24, PANEL_VECTORS = 4 };
+#define EACH_PAIR(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#elif defined(BUILD_avx2)
+enum { LANES = 8, ACCUMULATORS = 12, PANEL_VECTORS = 2 };
+#define EACH_PAIR(f) f(0), f(1), f(2), f(3)
+#elif defined(BUILD_neon)
+enum { LANES = 4, ACCUMULATORS = 24, PANEL_VECTORS = 4 };
+#define EACH_PAIR(f) f(0), f(1)
+#else
+enum { LANES = 4, ACCUMULATORS = 12, PANEL_VECTORS = 2 };
+#define EACH_PAIR(f) f(0), f(1)
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE vec vsplat(float x) { return x - (vec){0}; }
+INLINE vec vload(const float *p) { return *(const unaligned_vec *)p; }
+INLINE void vstore(float *p, vec v) { *(unaligned_vec *)p = v; }
+INLINE ivec vbits(vec v) { return (ivec)v; }
+INLINE vec vfrom_bits(ivec v) { return (vec)v; }
+
+#define LANE_PAIR(i) 2 * i, 2 * i + 1
+#define LOW_PAIR(i) i, i + LANES
+#define HIGH_PAIR(i) i + LANES / 2, i + LANES / 2 + LANES
+#if defined(__clang__)
+#define SHUFFLE(a, b, pair) __builtin_shufflevector(a, b, EACH_PAIR(pair))
+#else
+#define SHUFFLE(a, b, pair) __builtin_shuffle(a, b, (ivec){EACH_PAIR(pair)})
+#endif
+
+/* 0, 1, 2, ... */
+INLINE vec vlane_numbers(void) { return (vec){EACH_PAIR(LANE_PAIR)}; }
+/* a0 b0 a1 b1 ..., from the lower or the upper halves. */
+INLINE vec vzip_low(vec a, vec b) { return SHUFFLE(a, b, LOW_PAIR); }
+INLINE vec vzip_high(vec a, vec b) { return SHUFFLE(a, b, HIGH_PAIR); }
+/* a < b ? yes : no, lane by lane. */
+INLINE vec vif_less(vec a, vec b, vec yes, vec no) {
+    ivec less = a < b;
+    return (vec)((less & (ivec)yes) | (~less & (ivec)no));
+}
+
+/* vmax and vmin give their second operand when either is NaN.
+ * vload_n and vstore_n touch the first min(n, LANES) floats, n >= 1; other lanes load as zero. */
+#if defined(BUILD_avx512)
+INLINE vec vmax(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm512_min_ps(a, b); }
+INLINE vec vsqrt(vec a) { return _mm512_sqrt_ps(a); }
+INLINE vec load_part(const float *p, int n) { return _mm512_maskz_loadu_ps((1u << n) - 1, p); }
+INLINE void store_part(float *p, vec v, int n) { _mm512_mask_storeu_ps(p, (1u << n) - 1, v); }
+#elif defined(BUILD_avx2)
+INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm256_min_ps(a, b); }
+INLINE vec vsqrt(vec a) { return _mm256_sqrt_ps(a); }
+INLINE __m256i first_lanes(int n) { return (__m256i)((ivec){EACH_PAIR(LANE_PAIR)} < n); }
+INLINE vec load_part(const float *p, int n) { return _mm256_maskload_ps(p, first_lanes(n)); }
+INLINE void store_part(float *p, vec v, int n) { _mm256_maskstore_ps(p, first_lanes(n), v); }
+#else
+#if defined(__x86_64__)
+INLINE vec vmax(vec a, vec b) { return _mm_max_ps(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm_min_ps(a, b); }
+INLINE vec vsqrt(vec a) { return _mm_sqrt_ps(a); }
+#else
+INLINE vec vmax(vec a, vec b) { return vif_less(b, a, a, b); }
+INLINE vec vmin(vec a, vec b) { return vif_less(a, b, a, b); }
+INLINE vec vsqrt(vec a) {
+    for (int i = 0; i < LANES; i++) a[i] = __builtin_sqrtf(a[i]);
+    return a;
+}
+#endif
+INLINE vec load_part(const float *p, int n) { return (vec){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0}; }
+INLINE void store_part(float *p, vec v, int n) {
+    p[0] = v[0];
+    if (n > 1) p[1] = v[1];
+    if (n > 2) p[2] = v[2];
+}
+#endif
+
+INLINE vec vload_n(const float *p, ptrdiff_t n) { return n >= LANES ? vload(p) : load_part(p, n); }
+INLINE void vstore_n(float *p, vec v, ptrdiff_t n) { n >= LANES ? vstore(p, v) : store_part(p, v, n); }
+
+/* Hints, safe on any address. */
+INLINE void prefetch_l1(const void *p) { __builtin_prefetch(p, 0, 3); }
+INLINE void prefetch_l2(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+#define team_barrier() _Pragma("omp barrier")
+INLINE ptrdiff_t atomic_peek(ptrdiff_t *p) { return __atomic_load_n(p, __ATOMIC_RELAXED); }
+INLINE ptrdiff_t atomic_take(ptrdiff_t *p) { return __atomic_fetch_add(p, 1, __ATOMIC_RELAXED); }
+
+/* The thread's floating-point mode, and the bits in it that make denormals zero. */
+#if defined(__x86_64__)
+enum { FLUSH_DENORMALS = 0x8040 };
+INLINE uint64_t get_float_mode(void) { return _mm_getcsr(); }
+INLINE void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
+#elif defined(__aarch64__)
+enum { FLUSH_DENORMALS = 1 << 24 };
+INLINE uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+INLINE void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+enum { FLUSH_DENORMALS = 0 };
+INLINE uint64_t get_float_mode(void) { return 0; }
+INLINE void set_float_mode(uint64_t mode) {}
+#endif
+
+/* The builds that this CPU and its operating system can run, narrowest first. */
+INLINE const char *runnable_builds(void) {
+#if defined(__x86_64__)
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return "baseline";
+    int wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+    return wide ? "baseline avx2 avx512" : "baseline avx2";
+#elif defined(__aarch64__)
+    return "baseline neon";
+#else
+    return "baseline";
+#endif
+}

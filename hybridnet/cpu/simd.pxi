@@ -1,0 +1,130 @@
+# simd.h, and the maths built on it. Cython takes `vec` for a float and passes its arithmetic
+# through to the C compiler, which knows better.
+#
+# Loops that step by LANES use `for ... from ... by`: `range` needs a step that Cython can see.
+
+cdef extern from "simd.h" nogil:
+    ctypedef float vec
+    ctypedef int ivec
+    enum: LANES, ACCUMULATORS, PANEL_VECTORS, FLUSH_DENORMALS
+
+    vec vsplat(float x)
+    vec vload(const float* p)
+    vec vload_n(const float* p, Py_ssize_t n)
+    void vstore(float* p, vec v)
+    void vstore_n(float* p, vec v, Py_ssize_t n)
+    ivec vbits(vec v)
+    vec vfrom_bits(ivec v)
+    vec vlane_numbers()
+    vec vzip_low(vec a, vec b)
+    vec vzip_high(vec a, vec b)
+    vec vif_less(vec a, vec b, vec yes, vec no)
+    vec vmax(vec a, vec b)
+    vec vmin(vec a, vec b)
+    vec vsqrt(vec a)
+
+    void prefetch_l1(const void* p)
+    void prefetch_l2(const void* p)
+    void team_barrier()
+    Py_ssize_t atomic_peek(Py_ssize_t* p)
+    Py_ssize_t atomic_take(Py_ssize_t* p)
+    uint64_t get_float_mode()
+    void set_float_mode(uint64_t mode)
+    const char* runnable_builds()
+
+cdef enum:
+    LINE = 16  # Floats in a cache line.
+
+
+cdef inline vec vzero() noexcept nogil:
+    return vsplat(0)
+
+
+cdef inline vec vabs(vec x) noexcept nogil:
+    return vfrom_bits(vbits(x) & 0x7FFFFFFF)
+
+
+cdef inline vec vload_padded(const float* p, Py_ssize_t n, float padding) noexcept nogil:
+    if n >= LANES:
+        return vload(p)
+    return vif_less(vlane_numbers(), vsplat(n), vload_n(p, n), vsplat(padding))
+
+
+cdef inline vec vsum_of_lanes(vec x) noexcept nogil:
+    """Return the sum in every lane."""
+    cdef int span = 1
+    while span < LANES:
+        x = vzip_low(x, x) + vzip_high(x, x)
+        span *= 2
+    return x
+
+
+cdef inline vec vmax_of_lanes(vec x) noexcept nogil:
+    cdef int span = 1
+    while span < LANES:
+        x = vmax(vzip_low(x, x), vzip_high(x, x))
+        span *= 2
+    return x
+
+
+cdef inline void vtranspose(vec* rows) noexcept nogil:
+    """Transpose LANES vectors: each perfect shuffle moves one index bit from row to lane."""
+    cdef vec shuffled[LANES]
+    cdef int i, span = 1
+    while span < LANES:
+        for i in range(LANES // 2):
+            shuffled[2 * i] = vzip_low(rows[i], rows[i + LANES // 2])
+            shuffled[2 * i + 1] = vzip_high(rows[i], rows[i + LANES // 2])
+        for i in range(LANES):
+            rows[i] = shuffled[i]
+        span *= 2
+
+
+cdef inline vec integer_shifter() noexcept nogil:
+    """1.5 * 2**23: adding it rounds a float to an integer and leaves that in the low bits."""
+    return vsplat(12582912)
+
+
+cdef inline vec vexp(vec x) noexcept nogil:
+    """2**n * exp(r) with |r| <= ln(2) / 2, by Taylor's series."""
+    x = vmin(vsplat(89), vmax(vsplat(-104), x))
+    cdef vec shifted = x * vsplat(M_LOG2E) + integer_shifter()
+    cdef vec n = shifted - integer_shifter()
+    # The first part of ln(2) has so few bits that its product with n is exact.
+    cdef vec r = x - n * vsplat(0.6875) - n * vsplat(M_LN2 - 0.6875)
+    cdef vec series = vsplat(1.0 / 720) + r * vsplat(1.0 / 5040)
+    series = vsplat(1.0 / 24) + r * (vsplat(1.0 / 120) + r * series)
+    series = vsplat(0.5) + r * (vsplat(1.0 / 6) + r * series)
+    series = vsplat(1) + r * (vsplat(1) + r * series)
+    # In two factors, so that the result overflows or vanishes and the exponent field does not.
+    cdef ivec power = vbits(shifted) - vbits(integer_shifter())
+    cdef ivec half = power >> 1
+    return series * vfrom_bits((half + 127) << 23) * vfrom_bits((power - half + 127) << 23)
+
+
+cdef inline vec vlog(vec x) noexcept nogil:
+    """n * ln(2) + 2 * atanh((m - 1) / (m + 1)), where x = m * 2**n and m is near 1."""
+    cdef ivec power = (vbits(x) - vbits(vsplat(M_SQRT1_2))) >> 23
+    cdef vec m = vfrom_bits(vbits(x) - (power << 23))
+    cdef vec n = vfrom_bits(vbits(integer_shifter()) + power) - integer_shifter()
+    cdef vec s = (m - vsplat(1)) / (m + vsplat(1))
+    cdef vec ss = s * s
+    cdef vec series = vsplat(2.0 / 5) + ss * (vsplat(2.0 / 7) + ss * vsplat(2.0 / 9))
+    cdef vec result = n * vsplat(M_LN2) + s * (vsplat(2) + ss * (vsplat(2.0 / 3) + ss * series))
+    result = vif_less(vzero(), x, result, vif_less(x, vzero(), vsplat(NAN), vsplat(-INFINITY)))
+    return vif_less(x, vsplat(INFINITY), result, x)
+
+
+cdef inline vec vpower(vec x, float exponent) noexcept nogil:
+    """x ** exponent for x >= 0. Normalising layers use exponents that roots give faster."""
+    cdef vec root
+    if exponent == -0.75:
+        root = vsqrt(x)
+        return vsplat(1) / (root * vsqrt(root))
+    if exponent == -0.5:
+        return vsplat(1) / vsqrt(x)
+    if exponent == 0.5:
+        return vsqrt(x)
+    if exponent == 0:
+        return vsplat(1)
+    return vexp(vsplat(exponent) * vlog(x))

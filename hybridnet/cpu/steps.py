@@ -1,0 +1,82 @@
+"""From a schedule's calls to the steps that ``_core`` runs."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridnet.device import instruction_set, kernels_for
+from hybridnet.graph import Op
+from hybridnet.plan.schedule import Call, Schedule, View, aligned
+from hybridnet.storage import Array
+
+
+@functools.cache
+def core() -> Any:
+    """Return the build of ``_core`` in use."""
+    return kernels_for(instruction_set())
+
+
+class Step(NamedTuple):
+    kernel: Any
+    items: int
+    operands: Sequence[View | None]  # The output first.
+    scratch: int = 0  # Floats for each thread.
+
+
+# Given a call and the thread count. A call's steps do not depend on each other.
+StepMaker = Callable[[Call, int], Iterable[Step]]
+
+kernels: dict[Op, StepMaker] = {}
+
+
+def kernel(*ops: Op) -> Callable[[StepMaker], StepMaker]:
+    def register(make_steps: StepMaker) -> StepMaker:
+        kernels.update(dict.fromkeys(ops, make_steps))
+        return make_steps
+
+    return register
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+class Steps:
+    """The CPU's ``Executable``."""
+
+    def __init__(self, schedule: Schedule, threads: int) -> None:
+        steps = []
+        self._call_of_step: list[int] = []
+        scratch = 0
+        for index, call in enumerate(schedule.calls):
+            assert call.value.op is not None
+            for position, step in enumerate(kernels[call.value.op](call, threads)):
+                operands = [
+                    (-1, 0) if x is None else (x.buffer.slot, x.buffer.offset + x.offset)
+                    for x in step.operands
+                ]
+                steps.append((step.kernel, step.items, operands, position == 0 and index > 0))
+                self._call_of_step.append(index)
+                scratch = max(scratch, step.scratch)
+        self._steps = core().StepList(steps)
+        self._threads = min(threads, max((items for _, items, _, _ in steps), default=1))
+        self._arena_size, self._scratch_size = schedule.arena_size, aligned(scratch)
+        self.workspace_size = self._arena_size + self._threads * self._scratch_size
+
+    def bind(self, constants: Sequence[Array]) -> Any:
+        return core().Addresses(constants)
+
+    def run(self, arrays: list[Array], constants: Any, seconds: Array | None = None) -> int | None:
+        clock = None if seconds is None else np.zeros(len(self._call_of_step) + 1)
+        refused = self._steps.run(
+            arrays, constants, self._arena_size, self._scratch_size, self._threads, clock
+        )
+        if seconds is not None and clock is not None:
+            np.add.at(seconds, self._call_of_step, np.diff(clock))
+        return None if refused < 0 else self._call_of_step[refused]

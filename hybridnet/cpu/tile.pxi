@@ -1,0 +1,151 @@
+# The one matrix-product micro-kernel, under direct convolution, Winograd and GEMM.
+#
+# It multiplies rows of activations by one *panel* of packed weights. A row is read through its
+# own pointer, as a list of segments, so a convolution needs no im2col. The panel holds, for each
+# of the row's values in turn, up to PANEL_VECTORS whole vectors of output channels.
+
+cdef enum:
+    TILE_ROWS = 8  # More row pointers than this do not fit the integer registers.
+
+cdef struct Segment:
+    Py_ssize_t offset, length
+
+cdef struct Epilogue:
+    # What follows the products: + bias + residual, then a leaky slope or else a clamp.
+    const float* bias
+    const float* residual
+    const float* slope
+    float low, high
+
+cdef struct Product:
+    const float** rows
+    Py_ssize_t shift  # Added to each row pointer.
+    const Segment* segments
+    Py_ssize_t segment_count
+    const float* weights
+    Py_ssize_t width  # Output channels; the last vector may be partial.
+    float* out
+    Py_ssize_t out_pitch, residual_pitch
+    Epilogue epilogue
+    const char* ahead  # The weights that come next, fetched into L2 while these are in use.
+    Py_ssize_t ahead_step
+
+
+cdef inline const float* optional(const float* start, Py_ssize_t offset) noexcept nogil:
+    return start + offset if start else NULL
+
+
+cdef inline vec load_bias(const Epilogue* e, Py_ssize_t channel, Py_ssize_t n) noexcept nogil:
+    return vload_n(e.bias + channel, n) if e.bias else vzero()
+
+
+cdef inline vec finish(
+    const Epilogue* e, vec x, Py_ssize_t residual_at, Py_ssize_t channel, Py_ssize_t n
+) noexcept nogil:
+    """Apply the epilogue to a sum that already includes the bias."""
+    if e.residual:
+        x += vload_n(e.residual + residual_at + channel, n)
+    return leak(x, vload_n(e.slope + channel, n)) if e.slope else clamp(x, e.low, e.high)
+
+
+cdef inline void multiply_tiles(Product* p, Py_ssize_t tiles, int rows, int vectors) noexcept nogil:
+    """Compute tiles of rows x vectors, both constants, and advance `p` past them."""
+    cdef vec sums[TILE_ROWS][PANEL_VECTORS]
+    cdef vec weight[PANEL_VECTORS]
+    cdef const float* row[TILE_ROWS]
+    cdef vec value
+    cdef const float* weights
+    cdef const char* ahead = p.ahead
+    cdef Py_ssize_t tile, s, k, ahead_step = p.ahead_step
+    cdef Py_ssize_t last = p.width - (vectors - 1) * LANES
+    cdef int r, v
+    if vectors > PANEL_VECTORS or rows * vectors > ACCUMULATORS:
+        return  # Never called; this keeps it from being compiled.
+
+    for tile in range(tiles):
+        for v in range(vectors):
+            value = load_bias(&p.epilogue, v * LANES, last if v == vectors - 1 else LANES)
+            for r in range(rows):
+                sums[r][v] = value
+        for r in range(rows):
+            row[r] = p.rows[r] + p.shift
+        weights = p.weights
+        for s in range(p.segment_count):
+            for k in range(p.segments[s].offset, p.segments[s].offset + p.segments[s].length):
+                for v in range(vectors):
+                    weight[v] = vload(weights + v * LANES)
+                weights += vectors * LANES
+                prefetch_l2(ahead)
+                if vectors * LANES > 2 * LINE:
+                    prefetch_l2(ahead + 64)
+                ahead += ahead_step
+                for r in range(rows):
+                    value = vsplat(row[r][k])
+                    for v in range(vectors):
+                        sums[r][v] += value * weight[v]
+
+        if p.epilogue.residual:
+            for r in range(rows):
+                for v in range(vectors):
+                    sums[r][v] += vload_n(
+                        p.epilogue.residual + v * LANES, last if v == vectors - 1 else LANES
+                    )
+                p.epilogue.residual += p.residual_pitch
+        if p.epilogue.slope:
+            for v in range(vectors):
+                value = vload_n(p.epilogue.slope + v * LANES, last if v == vectors - 1 else LANES)
+                for r in range(rows):
+                    sums[r][v] = leak(sums[r][v], value)
+        else:
+            for r in range(rows):
+                for v in range(vectors):
+                    sums[r][v] = clamp(sums[r][v], p.epilogue.low, p.epilogue.high)
+        for r in range(rows):
+            for v in range(vectors):
+                vstore_n(p.out + v * LANES, sums[r][v], last if v == vectors - 1 else LANES)
+            p.out += p.out_pitch
+        p.rows += rows
+    p.ahead = ahead
+
+
+cdef inline void with_constant_rows(
+    Product* p, Py_ssize_t tiles, int rows, int vectors
+) noexcept nogil:
+    if rows == 1:
+        multiply_tiles(p, tiles, 1, vectors)
+    elif rows == 2:
+        multiply_tiles(p, tiles, 2, vectors)
+    elif rows == 3:
+        multiply_tiles(p, tiles, 3, vectors)
+    elif rows == 4:
+        multiply_tiles(p, tiles, 4, vectors)
+    elif rows == 5:
+        multiply_tiles(p, tiles, 5, vectors)
+    elif rows == 6:
+        multiply_tiles(p, tiles, 6, vectors)
+    elif rows == 7:
+        multiply_tiles(p, tiles, 7, vectors)
+    else:
+        multiply_tiles(p, tiles, 8, vectors)
+
+
+cdef void with_constant_shape(Product* p, Py_ssize_t tiles, int rows, int vectors) noexcept nogil:
+    if vectors == 1:
+        with_constant_rows(p, tiles, rows, 1)
+    elif vectors == 2:
+        with_constant_rows(p, tiles, rows, 2)
+    elif vectors == 3:
+        with_constant_rows(p, tiles, rows, 3)
+    else:
+        with_constant_rows(p, tiles, rows, 4)
+
+
+cdef inline void multiply(Product p, Py_ssize_t rows) noexcept nogil:
+    """Compute `rows` rows, spread evenly over tiles because a short last tile would be slow."""
+    cdef int vectors = (p.width + LANES - 1) // LANES
+    cdef int tallest = min(<int>TILE_ROWS, ACCUMULATORS // vectors)
+    cdef Py_ssize_t tiles = (rows + tallest - 1) // tallest, taller = rows % tiles
+    p.ahead_step = min((vectors * sizeof(vec) + tiles - 1) // tiles, <size_t>128)
+    if taller:
+        with_constant_shape(&p, taller, rows // tiles + 1, vectors)
+    with_constant_shape(&p, tiles - taller, rows // tiles, vectors)

@@ -1,0 +1,61 @@
+"""The dispatcher: runs a function of ops on the device where its tensors live."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridnet.device import CPU, thread_count
+from hybridnet.errors import DeviceError, ShapeError
+from hybridnet.graph import Value, leaf
+from hybridnet.plan import Plan, Weights, Workspaces
+from hybridnet.tensor import Shape, Tensor
+
+_workspaces = Workspaces()
+
+
+def device_for(tensors: Sequence[Tensor]) -> str:
+    """Go by residency flags alone: a GPU if any operand is on one, else the CPU."""
+    gpus = sorted({tensor.device for tensor in tensors} - {CPU})
+    if len(gpus) > 1:
+        raise DeviceError(f"The operands are on different GPUs: {' and '.join(gpus)}.")
+    return gpus[0] if gpus else CPU
+
+
+def dispatch(
+    function: Callable[..., Value],
+    operands: Sequence[Tensor],
+    out: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    """Run ``function(*operands, **attributes)`` now, as a plan that is kept for the next call."""
+    tensors = [*operands] if out is None else [*operands, out]
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise ShapeError(f"Expected a Tensor, not {type(tensor).__name__}. Use hn.Tensor(a).")
+        if tensor.dtype != np.float32:
+            raise ShapeError(f"Ops take float32 tensors, not {tensor.dtype}.")
+    shapes = tuple([tensor.shape for tensor in operands])
+    plan, constants, shape = _plan(function, shapes, device_for(tensors), **attributes)
+    if out is None:
+        out = Tensor.zeros(shape)
+    elif out.shape != shape:
+        raise ShapeError(f"out has shape {out.shape}, but the result has {shape}.")
+
+    inputs = [tensor.read() for tensor in operands]
+    result = out.write()
+    if any(np.may_share_memory(result, array) for array in inputs):
+        inputs = [x.copy() if np.may_share_memory(result, x) else x for x in inputs]
+    plan.run(inputs, [result], constants, _workspaces)
+    return out
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    function: Callable[..., Value], shapes: tuple[Shape, ...], device: str, **attributes: Any
+) -> tuple[Plan, Any, Shape]:
+    inputs = [leaf(index, shape) for index, shape in enumerate(shapes)]
+    result = function(*inputs, **attributes)
+    plan = Plan(inputs, [result], device, thread_count())
+    return plan, Weights([]).bound_to(plan), result.shape

@@ -1,0 +1,6 @@
+"""From a recorded graph to a list of kernel calls over one arena, for any backend."""
+
+from hybridnet.plan.program import Plan, StepTime, Workspaces
+from hybridnet.plan.weights import Weights
+
+__all__ = ["Plan", "StepTime", "Weights", "Workspaces"]

@@ -1,0 +1,154 @@
+"""Rewrites that keep a graph's results and cut its work. None of them knows a layer or a device."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from hybridnet.graph import Value, rewrite
+from hybridnet.primitives import movement
+from hybridnet.primitives.convolution import RESIDUAL, conv, linear
+from hybridnet.primitives.elementwise import UNBOUNDED, affine, prelu, scale_shift
+from hybridnet.primitives.movement import permute, permuted, sliced
+
+IsPrivate = Callable[[Value], bool]
+
+
+def optimise(outputs: Sequence[Value]) -> list[Value]:
+    for rule in (_sink_permutation, _fuse, _split_off_subsampling, _hoist_subsampling):
+        outputs = rewrite(outputs, rule)
+    return list(outputs)
+
+
+def _sink_permutation(value: Value, _: IsPrivate) -> Value:
+    """Move a permutation past an op that does not mind it, until it meets its inverse.
+
+    Layers permute to channels-last and back round each convolution. This is what keeps the
+    activations channels-last in between.
+    """
+    assert value.op is not None
+    if value.op is permuted:
+        return permute(value.operands[0], value.attributes["order"])
+    if not (value.op.elementwise or value.op.along_axis or value.op is sliced):
+        return value
+    moved = [x for x in value.inputs if x.op is permuted and not x.is_constant]
+    if not moved:
+        return value
+    order = max(moved, key=lambda x: math.prod(x.shape)).attributes["order"]
+    inverse = [order.index(axis) for axis in range(len(order))]
+    operands = [x and permute(x, inverse) for x in value.operands]
+    if value.op is sliced:
+        ranges = tuple(value.attributes["ranges"][axis] for axis in inverse)
+        return permute(value.replace(*operands, ranges=ranges), order)
+    changes = {"axis": order[value.attributes["axis"]]} if value.op.along_axis else {}
+    return permute(value.replace(*operands, **changes), order)
+
+
+def _fuse(value: Value, is_private: IsPrivate) -> Value:
+    """Absorb an affine op or a leaky ReLU into the op that produces its input."""
+    if value.op is prelu:
+        x, slope = value.operands
+        if x.op in (conv, linear) and is_private(x) and _is_open(x) and _is_per_channel(slope, x):
+            return x.replace(*x.operands[:-1], _as_vector(slope, x))
+    elif value.op is affine:
+        x, scale, shift = value.operands
+        sides = [(x, shift), (shift, x)] if scale is None and shift is not None else [(x, shift)]
+        for producer, addend in sides:
+            if producer.shape == value.shape and is_private(producer) and _is_open(producer):
+                merge = _merge_affine if producer.op is affine else _merge_epilogue
+                if merged := merge(producer, scale, addend):
+                    return merged.replace(**value.attributes)
+    return value
+
+
+def _is_open(value: Value) -> bool:
+    """Whether the op could end in an activation and does not yet."""
+    if value.is_constant or value.op not in (affine, conv, linear):
+        return False
+    leaks = value.op is not affine and value.operands[-1] is not None
+    return not leaks and UNBOUNDED.items() <= value.attributes.items()
+
+
+def _merge_affine(inner: Value, scale: Value | None, shift: Value | None) -> Value | None:
+    x, old_scale, old_shift = inner.operands
+    if scale is None and (shift is None or old_shift is None):
+        return inner.replace(x, old_scale, shift or old_shift)
+    if all(y is None or y.is_constant for y in (old_scale, old_shift, scale, shift)):
+        return inner.replace(x, _then(old_scale, scale, None) or scale, _then(old_shift, scale, shift))
+    return None
+
+
+def _merge_epilogue(product: Value, scale: Value | None, shift: Value | None) -> Value | None:
+    x, weights, bias, residual, _ = product.operands
+    if scale is not None:
+        if residual is not None or not weights.is_constant or not _is_per_channel(scale, product):
+            return None
+        scale = _as_vector(scale, product)
+        by_output = movement.reshape(scale, scale.shape + (1,) * (len(weights.shape) - 1))
+        weights, bias = scale_shift(weights, by_output), _then(bias, scale, None)
+    if shift is not None:
+        if _is_per_channel(shift, product):
+            bias = _then(bias, None, _as_vector(shift, product))
+        elif residual is None and shift.shape == product.shape:
+            residual = shift
+        else:
+            return None
+    return product.replace(x, weights, bias, residual, None)
+
+
+def _then(x: Value | None, scale: Value | None, shift: Value | None) -> Value | None:
+    """x * scale + shift, where an absent x is zero."""
+    return shift if x is None else scale_shift(x, scale or 1, shift or 0)
+
+
+def _is_per_channel(factor: Value, product: Value) -> bool:
+    sizes = (1, product.shape[-1])
+    return factor.is_constant and math.prod(factor.shape) == factor.shape[-1] in sizes
+
+
+def _as_vector(factor: Value, product: Value) -> Value:
+    return movement.broadcast(movement.reshape(factor, factor.shape[-1:]), product.shape[-1:])
+
+
+def _split_off_subsampling(value: Value, _: IsPrivate) -> Value:
+    """Make a strided 1x1 convolution's disregard for most pixels visible, as a slice."""
+    if not _is_pointwise(value) or value.attributes["stride"] == (1, 1):
+        return value
+    x, *rest = value.operands
+    return value.replace(_every(x, value.attributes["stride"]), *rest, stride=(1, 1))
+
+
+def _hoist_subsampling(value: Value, is_private: IsPrivate) -> Value:
+    """Never compute the pixels that a slice drops. ResNet saves a tenth of its arithmetic."""
+    if value.op is not sliced or len(value.shape) != 4:
+        return value
+    x, ranges = value.operands[0], value.attributes["ranges"]
+    steps = (ranges[1].step, ranges[2].step)
+    if _every(x, steps) is not value:
+        return value
+
+    def subsampled(x: Value, depth: int) -> Value:
+        if x.op is None or x.is_constant or not is_private(x) or depth == 0:
+            return _every(x, steps)
+        if x.op.elementwise:
+            return x.replace(*(y and subsampled(y, depth - 1) for y in x.operands))
+        if x.op is not conv:
+            return _every(x, steps)
+        operands = list(x.operands)
+        operands[RESIDUAL] = operands[RESIDUAL] and subsampled(operands[RESIDUAL], depth - 1)
+        if _is_pointwise(x):  # Its stride is already 1.
+            return x.replace(subsampled(operands[0], depth - 1), *operands[1:])
+        stride = tuple(a * b for a, b in zip(x.attributes["stride"], steps, strict=True))
+        return x.replace(*operands, stride=stride)
+
+    return subsampled(x, depth=32)
+
+
+def _is_pointwise(value: Value) -> bool:
+    return (
+        value.op is conv
+        and value.operands[1].shape[2:] == (1, 1)
+        and not any(value.attributes["pad"])
+    )
+
+
+def _every(x: Value, steps: Sequence[int]) -> Value:
+    return movement.take(x, {1 + i: range(0, x.shape[1 + i], steps[i]) for i in (0, 1)})

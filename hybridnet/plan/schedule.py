@@ -1,0 +1,209 @@
+"""Turning a graph into kernel calls on memory: views, explicit copies and one shared arena."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hybridnet.graph import Strides, Value, count_readers, in_order
+from hybridnet.primitives.movement import copied, dense_strides, joined, permuted, reshaped
+from hybridnet.tensor import Shape
+
+ARENA = 0  # The slot of the arena. Inputs follow it, then outputs, then constants.
+ALIGNMENT = 16  # In floats: a cache line.
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    size: int
+    slot: int = ARENA
+    offset: int = 0
+
+
+class View(NamedTuple):
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Strides
+
+    @classmethod
+    def dense(cls, shape: Shape, slot: int = ARENA) -> "View":
+        return cls(Buffer(math.prod(shape), slot), 0, shape, dense_strides(shape))
+
+    @property
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(size == 1 or stride == dense for size, stride, dense in axes)
+
+    def narrowed(self, axis: int, start: int, size: int) -> "View":
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        return View(self.buffer, self.offset + start * self.strides[axis], shape, self.strides)
+
+    def parts(self, join: Value) -> list["View"]:
+        """Return where each operand of a concatenation belongs in this, its output."""
+        axis, start, views = join.attributes["axis"], 0, []
+        for part in join.operands:
+            views.append(self.narrowed(axis, start, part.shape[axis]))
+            start += part.shape[axis]
+        return views
+
+
+class Call(NamedTuple):
+    value: Value
+    out: View
+    operands: list[View | None]
+    label: str
+
+
+class Schedule:
+    """The calls that compute ``outputs``, each into a slot of its own, from ``inputs``.
+
+    If ``precomputed``, constants are not computed here but listed, to be passed in further slots.
+    """
+
+    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value], precomputed: bool) -> None:
+        order = in_order(outputs, lambda value: not (precomputed and value.is_constant))
+        self.constants = [value for value in order if precomputed and value.is_constant]
+        self.calls: list[Call] = []
+        slots = [View.dense(x.shape, i) for i, x in enumerate([*inputs, *outputs, *self.constants], 1)]
+        results = slots[len(inputs) : len(inputs) + len(outputs)]
+        self._views = dict(zip(inputs, slots, strict=False))
+        self._views.update(zip(self.constants, slots[len(inputs) + len(outputs) :], strict=True))
+        self._dense_copies: dict[Value, View] = {}
+        computed = [value for value in order if value not in self._views]
+
+        labels = _inherited_labels(computed)
+        self._destinations = self._find_destinations(computed, outputs, results)
+        for value in computed:
+            self._add(value, labels[value])
+        for value, result in zip(outputs, results, strict=True):
+            view = self._dense_copies.get(value) or self._views[value]
+            if view.buffer is not result.buffer:
+                self._call(copied(value), result, [view], labels.get(value, ""))
+        self.arena_size = _allocate(self.calls)
+
+    def _find_destinations(
+        self, computed: list[Value], outputs: Sequence[Value], results: list[View]
+    ) -> dict[Value, View]:
+        """Find the values that can be written straight to an output or into a concatenation."""
+        destinations: dict[Value, View] = {}
+        for value, result in zip(outputs, results, strict=True):
+            while value not in self._views and _keeps_memory_order(value):
+                value = value.operands[0]
+            if value not in self._views:
+                strides = dense_strides(value.shape)
+                destinations.setdefault(value, View(result.buffer, 0, value.shape, strides))
+
+        readers = count_readers(computed, outputs)
+        for join in reversed(computed):
+            if join.op is not joined:
+                continue
+            whole = destinations.setdefault(join, View.dense(join.shape))
+            on_last_axis = join.attributes["axis"] == len(join.shape) - 1
+            for part, place in zip(join.operands, whole.parts(join), strict=True):
+                if part in self._views or part.op.view or readers[part] > 1:
+                    continue
+                if place.is_dense or (on_last_axis and part.op.writes_pitched):
+                    destinations[part] = place
+        return destinations
+
+    def _add(self, value: Value, label: str) -> None:
+        assert value.op is not None, f"{value.source} is not among the inputs"
+        if value.op.reads_strided:
+            operands = [x and self._views[x] for x in value.operands]
+        else:
+            operands = [x and self._dense(x, label) for x in value.operands]
+        if value.op.view is not None:
+            (x,) = operands
+            offset, strides = value.op.view(x.shape, x.strides, **value.attributes)
+            self._views[value] = View(x.buffer, x.offset + offset, value.shape, strides)
+            return
+        out = self._views[value] = self._place_for(value)
+        if value.op is joined:
+            for part, view, place in zip(value.operands, operands, out.parts(value), strict=True):
+                if view != place:
+                    self._call(copied(part), place, [view], label)
+        else:
+            self._call(value, out, operands, label)
+
+    def _place_for(self, value: Value) -> View:
+        return self._destinations.get(value) or View.dense(value.shape)
+
+    def _dense(self, value: Value, label: str) -> View:
+        view = self._views[value]
+        if view.is_dense:
+            return view._replace(strides=dense_strides(view.shape))
+        if value not in self._dense_copies:
+            self._dense_copies[value] = self._place_for(value)
+            self._call(copied(value), self._dense_copies[value], [view], label)
+        return self._dense_copies[value]
+
+    def _call(self, value: Value, out: View, operands: list[View | None], label: str) -> None:
+        if math.prod(out.shape):
+            self.calls.append(Call(value, out, operands, label))
+
+
+def _keeps_memory_order(value: Value) -> bool:
+    if value.op is permuted:
+        order = [axis for axis in value.attributes["order"] if value.operands[0].shape[axis] > 1]
+        return order == sorted(order)
+    return value.op is reshaped
+
+
+def _inherited_labels(order: list[Value]) -> dict[Value, str]:
+    """A value that no layer gave as a top belongs to the layer that reads it."""
+    labels: dict[Value, str] = {}
+    for value in reversed(order):
+        label = labels[value] = value.label or labels.get(value, "")
+        labels.update(dict.fromkeys(value.inputs, label))
+    return labels
+
+
+def _allocate(calls: list[Call]) -> int:
+    """Give each arena buffer the lowest offset that is free, so the same lines stay in cache."""
+    last_use = {
+        view.buffer: index
+        for index, call in enumerate(calls)
+        for view in (call.out, *call.operands)
+        if view is not None and view.buffer.slot == ARENA
+    }
+    live: list[Buffer] = []  # By offset.
+    size = 0
+    for index, call in enumerate(calls):
+        buffer = call.out.buffer
+        if buffer.slot == ARENA and buffer not in live:
+            donor = _overwritable(call)
+            if donor is not None and last_use.get(donor) == index:
+                buffer.offset = donor.offset
+            else:
+                buffer.offset = _first_gap(live, buffer.size)
+            bisect.insort(live, buffer, key=lambda other: other.offset)
+            size = max(size, buffer.offset + buffer.size)
+        live = [other for other in live if last_use[other] > index]
+    return aligned(size)
+
+
+def _overwritable(call: Call) -> Buffer | None:
+    """Return the buffer that the call's output could take over if nothing later read it."""
+    assert call.value.op is not None
+    index = call.value.op.overwrites
+    view = None if index is None else call.operands[index]
+    if view is None or view.shape != call.out.shape:
+        return None
+    whole = math.prod(view.shape) == view.buffer.size == call.out.buffer.size
+    readers = sum(other is not None and other.buffer is view.buffer for other in call.operands)
+    return view.buffer if whole and readers == 1 else None
+
+
+def _first_gap(live: list[Buffer], size: int) -> int:
+    start = 0
+    for buffer in live:
+        if buffer.offset - start >= size:
+            break
+        start = aligned(buffer.offset + buffer.size)
+    return start
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,70 @@
+"""Weights as they were at one moment, and what plans derive from them: folded and packed copies."""
+
+import itertools
+import math
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hybridnet.graph import Value, in_order
+from hybridnet.primitives.movement import literal
+from hybridnet.plan.program import Plan, Workspaces
+from hybridnet.plan.schedule import aligned
+from hybridnet.storage import Array, Version, aligned_zeros
+from hybridnet.tensor import Tensor
+
+
+class Weights:
+    """A snapshot that never changes: a write to any tensor leads to a new one.
+
+    Derived constants live here, not in plans, so that plans for other input sizes share them.
+    The source of a constant leaf is its tensor.
+    """
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._versions: dict[Tensor, Version] = {t: t.version() for t in tensors}
+        self.shapes = [tensor.shape for tensor in self._versions]
+        self._derived: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
+        self._bound: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def refreshed(self) -> "Weights":
+        """Return this snapshot if it still holds; else a new one, with all that still applies."""
+        if all([version.is_current for version in self._versions.values()]):  # noqa: C419 (faster)
+            return self
+        latest = Weights(self._versions)
+        changed = {t for t, version in latest._versions.items() if version is not self._versions[t]}
+        if not changed and latest.shapes == self.shapes:
+            return self
+        with self._lock:
+            for value, array in self._derived.items():
+                if not any(x.op is None and x.source in changed for x in in_order([value])):
+                    latest._derived[value] = array
+        return latest
+
+    def bound_to(self, plan: Plan) -> Any:
+        """Return the constants for ``plan.run``, computing those that no other plan has needed."""
+        bound = self._bound.get(plan)
+        if bound is None:
+            with self._lock:
+                if missing := [value for value in plan.constants if value not in self._derived]:
+                    self._derive(missing, plan)
+                bound = self._bound[plan] = plan.bind([self._derived[x] for x in plan.constants])
+        return bound
+
+    def _derive(self, values: Sequence[Value], user: Plan) -> None:
+        # One allocation, so that even small weights lie on huge pages.
+        starts = [0, *itertools.accumulate(aligned(math.prod(x.shape)) for x in values)]
+        memory = aligned_zeros(starts[-1])
+        arrays = [memory[start:stop] for start, stop in itertools.pairwise(starts)]
+
+        leaves = [x for x in in_order(values) if x.op in (None, literal)]
+        plan = Plan(leaves, values, user.device, user.threads, for_constants=True)
+        plan.run([self._values_of(x) for x in leaves], arrays, plan.bind([]), Workspaces())
+        self._derived.update(zip(values, arrays, strict=True))
+
+    def _values_of(self, leaf: Value) -> Array:
+        if leaf.op is literal:
+            return literal.definition(**leaf.attributes)
+        return self._versions[leaf.source].values

@@ -1,0 +1,96 @@
+"""Element-wise ops. Operands have one rank, and broadcast along their axes of size 1."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hybridnet.graph import Value
+from hybridnet.primitives.movement import constant
+from hybridnet.primitives.declaring import op, require
+from hybridnet.storage import Array
+from hybridnet.tensor import Shape
+
+UNBOUNDED = {"low": -math.inf, "high": math.inf}
+
+
+def _broadcast(*operands: Shape | None, **_: Any) -> Shape:
+    shapes = [shape for shape in operands if shape is not None]
+    sizes = [set(along) - {1} or {1} for along in zip(*shapes, strict=False)]
+    fit = all(len(shape) == len(sizes) for shape in shapes) and all(len(s) == 1 for s in sizes)
+    require(fit, f"the shapes {' and '.join(map(str, shapes))} do not match.")
+    return tuple(size for (size,) in sizes)
+
+
+_elementwise = op(_broadcast, elementwise=True, overwrites=0)
+
+
+@_elementwise
+def affine(x: Array, scale: Array | None, shift: Array | None, *, low: float, high: float) -> Array:
+    """Sums, products, ReLU and BatchNorm are all this op, so that one rule can fuse them."""
+    x = x if scale is None else x * scale
+    return np.clip(x if shift is None else x + shift, low, high)
+
+
+@_elementwise
+def prelu(x: Array, slope: Array) -> Array:
+    return np.asarray(np.maximum(x, 0) + slope * np.minimum(x, 0))
+
+
+@_elementwise
+def maximum(x: Array, y: Array) -> Array:
+    return np.where(x > y, x, y)
+
+
+@_elementwise
+def divide_no_nan(x: Array, y: Array) -> Array:
+    """x / y, but 0 where y is 0."""
+    return np.where(y == 0, 0, x / np.where(y == 0, 1, y))
+
+
+@_elementwise
+def absolute(x: Array) -> Array:
+    return np.asarray(np.abs(x))
+
+
+@_elementwise
+def exp(x: Array) -> Array:
+    return np.asarray(np.exp(x))
+
+
+@_elementwise
+def log(x: Array) -> Array:
+    return np.asarray(np.log(x))
+
+
+@_elementwise
+def sigmoid(x: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(x / 2))
+
+
+@_elementwise
+def tanh(x: Array) -> Array:
+    return np.asarray(np.tanh(x))
+
+
+@_elementwise
+def power(x: Array, *, exponent: float) -> Array:
+    return np.asarray(x**exponent)
+
+
+def scale_shift(x: Value, scale: Value | float = 1.0, shift: Value | float = 0.0) -> Value:
+    """x * scale + shift"""
+
+    def operand(value: Value | float, neutral: float) -> Value | None:
+        if isinstance(value, Value):
+            return value
+        return None if value == neutral else constant(value, len(x.shape))
+
+    scaled_by, shifted_by = operand(scale, 1), operand(shift, 0)
+    if scaled_by is None and shifted_by is None:
+        return x
+    return affine(x, scaled_by, shifted_by, **UNBOUNDED)
+
+
+def clamp(x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+    return affine(x, None, None, low=low, high=high)

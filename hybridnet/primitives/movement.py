@@ -1,0 +1,178 @@
+"""Ops that move values without changing them. Views cost nothing until a kernel needs a copy."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybridnet.graph import Strides, Value
+from hybridnet.primitives.declaring import op, require
+from hybridnet.storage import Array
+from hybridnet.tensor import Shape
+
+Ranges = tuple[range, ...]
+Margins = tuple[tuple[int, int], ...]
+
+
+def dense_strides(shape: Shape) -> Strides:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _reshaped(x: Shape, *, shape: Shape) -> Shape:
+    require(math.prod(x) == math.prod(shape), f"cannot reshape {x} to {shape}.")
+    return shape
+
+
+@op(_reshaped, view=lambda x, strides, shape: (0, dense_strides(shape)))
+def reshaped(x: Array, *, shape: Shape) -> Array:
+    """The one view whose operand must be contiguous."""
+    return x.reshape(shape)
+
+
+def _permuted(x: Shape, *, order: Shape) -> Shape:
+    require(sorted(order) == list(range(len(x))), f"{order} is not an order of the axes of {x}.")
+    return tuple(x[axis] for axis in order)
+
+
+@op(
+    _permuted,
+    view=lambda x, strides, order: (0, tuple(strides[axis] for axis in order)),
+    reads_strided=True,
+)
+def permuted(x: Array, *, order: Shape) -> Array:
+    return x.transpose(order)
+
+
+def _sliced(x: Shape, *, ranges: Ranges) -> Shape:
+    inside = all(r.start >= 0 and r.step > 0 and r.stop <= n for r, n in zip(ranges, x, strict=True))
+    require(inside, f"{ranges} reaches outside {x}.")
+    return tuple(map(len, ranges))
+
+
+def _slice_view(x: Shape, strides: Strides, *, ranges: Ranges) -> tuple[int, Strides]:
+    pairs = list(zip(ranges, strides, strict=True))
+    return sum(r.start * stride for r, stride in pairs), tuple(r.step * s for r, s in pairs)
+
+
+@op(_sliced, view=_slice_view, reads_strided=True)
+def sliced(x: Array, *, ranges: Ranges) -> Array:
+    return x[tuple(slice(r.start, r.stop, r.step) for r in ranges)]
+
+
+def _flip_view(x: Shape, strides: Strides, *, axes: Shape) -> tuple[int, Strides]:
+    offset = sum((x[axis] - 1) * strides[axis] for axis in axes)
+    return offset, tuple(-stride if axis in axes else stride for axis, stride in enumerate(strides))
+
+
+@op(lambda x, axes: x, view=_flip_view, reads_strided=True)
+def flipped(x: Array, *, axes: Shape) -> Array:
+    return np.flip(x, axes)
+
+
+def _stretched(x: Shape, *, shape: Shape) -> Shape:
+    fits = len(x) == len(shape) and all(a in (1, b) for a, b in zip(x, shape, strict=True))
+    require(fits, f"cannot broadcast {x} to {shape}.")
+    return shape
+
+
+def stretched_strides(x: Shape, strides: Strides) -> Strides:
+    return tuple(0 if size == 1 else stride for size, stride in zip(x, strides, strict=True))
+
+
+@op(_stretched, view=lambda x, strides, shape: (0, stretched_strides(x, strides)), reads_strided=True)
+def stretched(x: Array, *, shape: Shape) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+@op(lambda x: x, reads_strided=True, writes_pitched=True)
+def copied(x: Array) -> Array:
+    return x.copy()
+
+
+def _padded(x: Shape, *, margins: Margins) -> Shape:
+    require(min(itertools.chain(*margins)) >= 0, f"the padding {margins} is negative.")
+    return tuple(size + sum(margin) for size, margin in zip(x, margins, strict=True))
+
+
+@op(_padded, reads_strided=True)
+def padded(x: Array, *, margins: Margins) -> Array:
+    return np.pad(x, margins)
+
+
+def _joined(*parts: Shape, axis: int) -> Shape:
+    rests = {(len(part), part[:axis], part[axis + 1 :]) for part in parts}
+    require(len(rests) == 1, f"cannot join {', '.join(map(str, parts))} along axis {axis}.")
+    return (*parts[0][:axis], sum(part[axis] for part in parts), *parts[0][axis + 1 :])
+
+
+@op(_joined, along_axis=True, reads_strided=True)
+def joined(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+@op(lambda *, content, shape: shape)
+def literal(*, content: bytes, shape: Shape) -> Array:
+    """Fixed values. A plan treats them as weights, so there is no kernel."""
+    return np.frombuffer(content, np.float32).reshape(shape)
+
+
+# The functions below record those ops, but leave out the ones that would change nothing.
+
+
+def constant(values: Array | float, rank: int = 0) -> Value:
+    array = np.array(values, np.float32, ndmin=rank)
+    return literal(content=array.tobytes(), shape=array.shape)
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    if x.op is reshaped:
+        x = x.operands[0]
+    return x if x.shape == tuple(shape) else reshaped(x, shape=tuple(shape))
+
+
+def permute(x: Value, order: Sequence[int]) -> Value:
+    _permuted(x.shape, order=tuple(order))
+    if x.op is permuted:
+        x, order = x.operands[0], [x.attributes["order"][axis] for axis in order]
+    return x if list(order) == sorted(order) else permuted(x, order=tuple(order))
+
+
+def take(x: Value, ranges: dict[int, range]) -> Value:
+    """Keep a range of each given axis."""
+    whole = tuple(map(range, x.shape))
+    wanted = tuple(ranges.get(axis, every) for axis, every in enumerate(whole))
+    return x if wanted == whole else sliced(x, ranges=wanted)
+
+
+def broadcast(x: Value, shape: Sequence[int]) -> Value:
+    return x if x.shape == tuple(shape) else stretched(x, shape=tuple(shape))
+
+
+def pad(x: Value, margins: dict[int, tuple[int, int]]) -> Value:
+    """Add zeros before and after each given axis."""
+    if not any(map(any, margins.values())):
+        return x
+    return padded(x, margins=tuple(margins.get(axis, (0, 0)) for axis in range(len(x.shape))))
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else joined(*parts, axis=axis)
+
+
+def repeat(x: Value, axis: int, times: int) -> Value:
+    """Repeat each entry along an axis."""
+    if times == 1:
+        return x
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = broadcast(reshape(x, (*before, size, 1, *after)), (*before, size, times, *after))
+    return reshape(spread, (*before, size * times, *after))
+
+
+def channels_last(x: Value) -> Value:
+    require(len(x.shape) == 4, f"expected (batch, channels, height, width), not {x.shape}.")
+    return permute(x, (0, 2, 3, 1))
+
+
+def channels_first(x: Value) -> Value:
+    return permute(x, (0, 3, 1, 2))

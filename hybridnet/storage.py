@@ -1,0 +1,184 @@
+"""The memory behind tensors, and how the engine learns that a script may have changed it.
+
+Scripts get writable NumPy views, so a write cannot be seen as it happens. What can be seen is
+whether any view still exists. While one does the memory is *exposed*, and is compared with a copy
+before each use; once the last view has gone it is compared one final time.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hybridnet.errors import ShapeError
+
+Array = NDArray[Any]
+
+MOST_ELEMENTS = 2**40
+_CACHE_LINE = 64
+_HUGE_PAGE = 2**21
+
+
+def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> Array:
+    """Return a flat array that starts on a cache line; a large one, on a huge page."""
+    length = size * np.dtype(dtype).itemsize
+    # NumPy asks the kernel for huge pages from 4 MiB on.
+    alignment = _HUGE_PAGE if length >= _HUGE_PAGE else _CACHE_LINE
+    try:
+        raw = np.zeros(length + alignment, np.uint8)
+    except (MemoryError, ValueError):
+        raise ShapeError(
+            f"Cannot allocate {length / 2**30:.1f} GiB. Use a smaller batch or input."
+        ) from None
+    start = -raw.ctypes.data % alignment
+    return raw[start : start + length].view(dtype)
+
+
+class Version:
+    """A storage's values at one moment. Its identity serves as a version number.
+
+    It shares the storage's memory until something may write there, and is then given a copy.
+    """
+
+    __slots__ = ("__weakref__", "is_current", "values")
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self.is_current = True  # Known to be, without a comparison.
+
+
+class _Lease:
+    """The base of the arrays made from it, so it lives exactly as long as any of them."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        self.__array_interface__ = memory.__array_interface__
+
+
+def _nobody() -> None:
+    """Stands in for a weak reference to something that is gone."""
+
+
+class Storage:
+    """A flat buffer, allocated when it is first needed. Tensors that alias share one."""
+
+    def __init__(self, size: int = 0, dtype: DTypeLike = np.float32) -> None:
+        self.size = size
+        self.dtype = np.dtype(dtype)
+        # If set, the values have yet to be computed: calling it returns them.
+        self.pending: Callable[[Storage], Array] | None = None
+        self.was_viewed = False  # Set by each view; cleared by whoever wants to know.
+        self._memory: Array | None = None
+        self._borrowed: _Lease | None = None  # Holds the caller's array, if the memory is that.
+        self._lease: Callable[[], _Lease | None] = _nobody
+        self._version: Callable[[], Version | None] = _nobody
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether an array that a script holds can reach this memory."""
+        return self._lease() is not None or self.is_borrowed
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether the memory is a caller's array, and the caller still has a way to it."""
+        return self._borrowed is not None and _has_other_holders(self._borrowed)
+
+    def read(self) -> Array:
+        """Return the memory, for the engine to read at once."""
+        if self.pending is not None:
+            values = self.pending(self).reshape(-1)
+            self.write(overwrite=True)[: values.size] = values
+        if self._memory is None:
+            self._memory = aligned_zeros(self.size, self.dtype)
+        return self._memory
+
+    def write(self, *, overwrite: bool = False) -> Array:
+        """Return the memory, for the engine to write at once; all of it if ``overwrite``."""
+        if overwrite:
+            self.pending = None
+        memory = self.read()
+        if (version := self.touch()) is not None and version.values is memory:
+            version.values = memory.copy()
+        return memory
+
+    def view(self) -> Array:
+        """Return the memory, for a script to read and write whenever it likes."""
+        memory = self.write()
+        lease = self._lease()
+        if lease is None:
+            lease = _Lease(memory)
+            self._lease = weakref.ref(lease)
+        self.was_viewed = True
+        return np.asarray(lease)
+
+    def touch(self) -> Version | None:
+        """Make whoever holds the latest version look again, and return that version."""
+        version = self._version()
+        if version is not None:
+            version.is_current = False
+        return version
+
+    def version(self) -> Version:
+        """Return the present values: the same object as last time if they are the same."""
+        memory, version = self.read(), self._version()
+        if version is None or not (version.values is memory or _same_bits(version.values, memory)):
+            version = Version(memory)
+            self._version = weakref.ref(version)
+        version.is_current = not self.is_exposed
+        if version.is_current:
+            version.values = memory
+        elif version.values is memory:
+            version.values = memory.copy()
+        return version
+
+    def reserve(self, size: int) -> None:
+        """Make room for ``size`` values. As in Caffe, growing loses the old ones."""
+        self.touch()
+        if size > self.size:
+            self.replace(size, self.dtype)
+
+    def replace(self, size: int, dtype: DTypeLike) -> None:
+        """Leave the old memory to its views and start again with zeros."""
+        self.touch()
+        self.size, self.dtype = size, np.dtype(dtype)
+        self.pending = self._memory = self._borrowed = None
+        self._lease = _nobody
+
+    def borrow(self, array: Array) -> None:
+        """Use a caller's C-contiguous array as the memory."""
+        self.replace(array.size, array.dtype)
+        self._borrowed = _Lease(array)
+        self._memory = np.asarray(self._borrowed).reshape(-1)
+
+
+def _has_other_holders(lease: _Lease) -> bool:
+    """Whether anything but the lease refers to its array or to one that the array is a view of."""
+    link: Any = lease.memory
+    while isinstance(link, np.ndarray):
+        if sys.getrefcount(link) > _SOLE_HOLDER_COUNT:
+            return True
+        if link.flags.owndata:
+            return False
+        link = link.base
+    return True  # Memory from outside NumPy: there is no telling who can reach it.
+
+
+def _sole_holder_count() -> int:
+    """Measured, since what getrefcount itself adds depends on the Python version."""
+    lease = _Lease(np.empty(0))
+    link = lease.memory
+    return sys.getrefcount(link)
+
+
+_SOLE_HOLDER_COUNT = _sole_holder_count()
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    """Compare in pieces, to stay in cache and to stop at the first difference."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    a, b, piece = a.view(np.uint32), b.view(np.uint32), 1 << 16
+    return all((a[i : i + piece] == b[i : i + piece]).all() for i in range(0, a.size, piece))
