@@ -14,6 +14,7 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefe
 # -O3 keeps a tile's sums in registers and -ffp-contract fuses its multiply-adds. There is no
 # -ffast-math: NaN and infinity must keep their meaning.
 FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv", "-g0"]
+FLAGS += ["-Wno-unused-function"]  # Cython makes converters for every struct.
 # The kernels are specialised by passing constants to inline functions, so inlining is not a hint.
 ALWAYS_INLINE = ("CYTHON_INLINE", "inline __attribute__((always_inline))")
 # Apple's Clang takes OpenMP only by this route, with Homebrew's libomp.

@@ -22,6 +22,16 @@ def check_device(device: str) -> str:
     raise DeviceError(f"Unknown device {device!r}. Use 'cpu'.")
 
 
+def check_precision(precision: str) -> str:
+    if precision != "fp32":
+        raise DeviceError(f"The precision {precision!r} is not available. Use 'fp32'.")
+    return precision
+
+
+def set_mode_cpu() -> None:
+    """Accepted for pycaffe's sake: the CPU is the default."""
+
+
 def instruction_sets() -> list[str]:
     """Return the builds of the kernels that this CPU can run, narrowest first."""
     return list(kernels_for("baseline").builds_for_this_cpu())

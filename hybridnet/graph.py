@@ -1,5 +1,6 @@
 """Recorded computations: ops, and the immutable graph of values that they make."""
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -59,6 +60,10 @@ class Value:
     def source(self) -> Any:
         """What a leaf stands for."""
         return self.attributes["source"]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def inputs(self) -> list["Value"]:

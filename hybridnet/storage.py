@@ -5,10 +5,11 @@ whether any view still exists. While one does the memory is *exposed*, and is co
 before each use; once the last view has gone it is compared one final time.
 """
 
+import math
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -23,12 +24,20 @@ _HUGE_PAGE = 2**21
 
 
 def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> Array:
+    return _aligned(np.zeros, size, dtype)
+
+
+def aligned_empty(shape: tuple[int, ...]) -> Array:
+    return _aligned(np.empty, math.prod(shape), np.float32).reshape(shape)
+
+
+def _aligned(allocate: Callable[..., Array], size: int, dtype: DTypeLike) -> Array:
     """Return a flat array that starts on a cache line; a large one, on a huge page."""
     length = size * np.dtype(dtype).itemsize
     # NumPy asks the kernel for huge pages from 4 MiB on.
     alignment = _HUGE_PAGE if length >= _HUGE_PAGE else _CACHE_LINE
     try:
-        raw = np.zeros(length + alignment, np.uint8)
+        raw = allocate(length + alignment, np.uint8)
     except (MemoryError, ValueError):
         raise ShapeError(
             f"Cannot allocate {length / 2**30:.1f} GiB. Use a smaller batch or input."
@@ -70,7 +79,8 @@ class Storage:
         self.dtype = np.dtype(dtype)
         # If set, the values have yet to be computed: calling it returns them.
         self.pending: Callable[[Storage], Array] | None = None
-        self.was_viewed = False  # Set by each view; cleared by whoever wants to know.
+        self.was_read = False  # By a script, since whoever wants to know last cleared it.
+        self.was_set = False  # Whether a script ever gave it an array.
         self._memory: Array | None = None
         self._borrowed: _Lease | None = None  # Holds the caller's array, if the memory is that.
         self._lease: Callable[[], _Lease | None] = _nobody
@@ -90,7 +100,7 @@ class Storage:
         """Return the memory, for the engine to read at once."""
         if self.pending is not None:
             values = self.pending(self).reshape(-1)
-            self.write(overwrite=True)[: values.size] = values
+            self.write(overwrite=True)[: values.size] = values[: self.size]
         if self._memory is None:
             self._memory = aligned_zeros(self.size, self.dtype)
         return self._memory
@@ -111,7 +121,7 @@ class Storage:
         if lease is None:
             lease = _Lease(memory)
             self._lease = weakref.ref(lease)
-        self.was_viewed = True
+        self.was_read = True
         return np.asarray(lease)
 
     def touch(self) -> Version | None:
@@ -134,13 +144,13 @@ class Storage:
             version.values = memory.copy()
         return version
 
-    def reserve(self, size: int) -> None:
-        """Make room for ``size`` values. As in Caffe, growing loses the old ones."""
-        self.touch()
+    def with_room_for(self, size: int) -> Self:
+        """As in Caffe, growing loses the old values."""
         if size > self.size:
             self.replace(size, self.dtype)
+        return self
 
-    def replace(self, size: int, dtype: DTypeLike) -> None:
+    def replace(self, size: int, dtype: DTypeLike = np.float32) -> None:
         """Leave the old memory to its views and start again with zeros."""
         self.touch()
         self.size, self.dtype = size, np.dtype(dtype)
@@ -150,7 +160,7 @@ class Storage:
     def borrow(self, array: Array) -> None:
         """Use a caller's C-contiguous array as the memory."""
         self.replace(array.size, array.dtype)
-        self._borrowed = _Lease(array)
+        self._borrowed, self.was_set = _Lease(array), True
         self._memory = np.asarray(self._borrowed).reshape(-1)
 
 

@@ -75,7 +75,7 @@ class Tensor:
     def resize(self, shape: Iterable[int]) -> None:
         """Change the shape. The values stay, in memory order, unless they need more room."""
         self.shape = check_shape(shape)
-        self.storage.reserve(self.size)
+        self._storage().touch()
 
     def read(self) -> Array:
         """Return the values, for the engine to read at once. Scripts use ``np.asarray``."""
@@ -90,7 +90,7 @@ class Tensor:
 
     def get(self) -> Array:
         """Return a copy of the values."""
-        self.storage.was_viewed = True
+        self.storage.was_read = True
         return self.read().copy()
 
     def set(self, array: ArrayLike, force_gpu: bool = False) -> None:
@@ -113,9 +113,7 @@ class Tensor:
 
     def _storage(self) -> Storage:
         """Return the storage, with room for this tensor even if an alias has shrunk it."""
-        if self.size > self.storage.size:
-            self.storage.reserve(self.size)
-        return self.storage
+        return self.storage.with_room_for(self.size)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self._shaped(self._storage().view()), dtype, copy=copy)

@@ -110,7 +110,9 @@ def _merge_narrow_groups(value: Value) -> Value:
     count = max((n for n in range(1, fitting + 1) if groups % n == 0), default=1)
     if count == 1:
         return value
-    weights = reshape(weights, (groups // count, count, outputs // groups, 1, inputs * math.prod(kernel)))
+    weights = reshape(
+        weights, (groups // count, count, outputs // groups, 1, inputs * math.prod(kernel))
+    )
     diagonal = scale_shift(weights, constant(np.eye(count).reshape(1, count, 1, count, 1)))
     weights = reshape(diagonal, (outputs, count * inputs, *kernel))
     return value.replace(x, weights, *epilogue, groups=groups // count)
@@ -118,7 +120,11 @@ def _merge_narrow_groups(value: Value) -> Value:
 
 def _is_worth_unstriding(value: Value) -> bool:
     attributes, kernel = value.attributes, value.operands[1].shape[2:]
-    if attributes["stride"] == (1, 1) or attributes["dilation"] != (1, 1) or attributes["groups"] > 1:
+    if (
+        attributes["stride"] == (1, 1)
+        or attributes["dilation"] != (1, 1)
+        or attributes["groups"] > 1
+    ):
         return False
     if any(size <= 2 * step for size, step in zip(kernel, attributes["stride"], strict=True)):
         return False

@@ -9,8 +9,8 @@ from hybridnet.cpu.packing import L2_FLOATS, Panels, cpu_op
 from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
 from hybridnet.cpu.window import window_of
 from hybridnet.graph import Op
-from hybridnet.primitives.convolution import RESIDUAL
 from hybridnet.plan.schedule import Call
+from hybridnet.primitives.convolution import RESIDUAL
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _SWEEP_FLOATS = L2_FLOATS // 4  # Weights in use; as many again are being prefetched.
@@ -19,7 +19,10 @@ _SWEEP_FLOATS = L2_FLOATS // 4  # Weights in use; as many again are being prefet
 def convolution_op(name: str) -> Op:
     """Its operands are those of ``conv``, with the weights laid out for the kernel."""
     return cpu_op(
-        name, flops=lambda value: value.attributes["flops"], writes_pitched=True, overwrites=RESIDUAL
+        name,
+        flops=lambda value: value.attributes["flops"],
+        writes_pitched=True,
+        overwrites=RESIDUAL,
     )
 
 

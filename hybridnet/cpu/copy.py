@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import walk
-from hybridnet.primitives import movement
 from hybridnet.plan.schedule import Call, View
+from hybridnet.primitives import movement
 
 
 def _copy(out: View, source: View | None) -> Iterator[Step]:

@@ -131,6 +131,6 @@ cdef void elementwise_item(
 
 
 def elementwise(str name, list axes, **attributes):
-    a, b, *_ = *[attributes[key] for key in sorted(attributes)], 0, 0
+    a, b = ([attributes[key] for key in sorted(attributes)] + [0, 0])[:2]
     cdef Elementwise op = Elementwise(make_walk(axes), FORMULAS.index(name), a, b)
     return bind(elementwise_item, &op, sizeof(op))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, ceil_div, core, kernel
 from hybridnet.cpu.window import window_of
-from hybridnet.primitives import pooling
 from hybridnet.plan.schedule import Call
+from hybridnet.primitives import pooling
 
 
 @kernel(pooling.pool)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
 from hybridnet.cpu.walk import ITEM_VALUES
-from hybridnet.primitives import reduction
 from hybridnet.plan.schedule import Call
+from hybridnet.primitives import reduction
 
 
 @kernel(reduction.reduce_sum, reduction.softmax)

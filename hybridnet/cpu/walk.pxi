@@ -51,7 +51,8 @@ cdef inline Block block_at(const Walk* walk, float** operands, Py_ssize_t item) 
             block.columns = min(axis.block, axis.size - position)
         elif i == 1:
             block.rows = min(axis.block, axis.size - position)
-    block.column_strides, block.row_strides = walk.axes[0].strides, walk.axes[1].strides
+    block.column_strides = &walk.axes[0].strides[0]
+    block.row_strides = &walk.axes[1].strides[0]
     return block
 
 

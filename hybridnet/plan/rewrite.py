@@ -72,7 +72,9 @@ def _merge_affine(inner: Value, scale: Value | None, shift: Value | None) -> Val
     if scale is None and (shift is None or old_shift is None):
         return inner.replace(x, old_scale, shift or old_shift)
     if all(y is None or y.is_constant for y in (old_scale, old_shift, scale, shift)):
-        return inner.replace(x, _then(old_scale, scale, None) or scale, _then(old_shift, scale, shift))
+        return inner.replace(
+            x, _then(old_scale, scale, None) or scale, _then(old_shift, scale, shift)
+        )
     return None
 
 

@@ -62,11 +62,15 @@ class Schedule:
     If ``precomputed``, constants are not computed here but listed, to be passed in further slots.
     """
 
-    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value], precomputed: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], precomputed: bool
+    ) -> None:
         order = in_order(outputs, lambda value: not (precomputed and value.is_constant))
         self.constants = [value for value in order if precomputed and value.is_constant]
         self.calls: list[Call] = []
-        slots = [View.dense(x.shape, i) for i, x in enumerate([*inputs, *outputs, *self.constants], 1)]
+        slots = [
+            View.dense(x.shape, i) for i, x in enumerate([*inputs, *outputs, *self.constants], 1)
+        ]
         results = slots[len(inputs) : len(inputs) + len(outputs)]
         self._views = dict(zip(inputs, slots, strict=False))
         self._views.update(zip(self.constants, slots[len(inputs) + len(outputs) :], strict=True))

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybridnet.graph import Value, in_order
-from hybridnet.primitives.movement import literal
 from hybridnet.plan.program import Plan, Workspaces
 from hybridnet.plan.schedule import aligned
+from hybridnet.primitives.movement import literal
 from hybridnet.storage import Array, Version, aligned_zeros
 from hybridnet.tensor import Tensor
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from hybridnet.graph import Value
 from hybridnet.primitives import movement
-from hybridnet.primitives.elementwise import UNBOUNDED, prelu
 from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.elementwise import UNBOUNDED, prelu
 from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
@@ -164,4 +164,6 @@ def _spread_taps(weights: Value, dilation: Pair) -> Value:
     spread = movement.reshape(weights, (a, b, height, 1, width, 1))
     spread = movement.pad(spread, {3: (0, dilation[0] - 1), 5: (0, dilation[1] - 1)})
     spread = movement.reshape(spread, (a, b, height * dilation[0], width * dilation[1]))
-    return movement.take(spread, {2 + i: range(spread.shape[2 + i] - dilation[i] + 1) for i in (0, 1)})
+    return movement.take(
+        spread, {2 + i: range(spread.shape[2 + i] - dilation[i] + 1) for i in (0, 1)}
+    )

@@ -15,7 +15,9 @@ def op(shape: Callable[..., Shape], **traits: Any) -> Callable[[Callable[..., Ar
     """Make an op of a NumPy function, which is its definition."""
 
     def declare(definition: Callable[..., Array]) -> Op:
-        declared = registry[definition.__name__] = Op(definition.__name__, definition, shape, **traits)
+        declared = registry[definition.__name__] = Op(
+            definition.__name__, definition, shape, **traits
+        )
         return declared
 
     return declare

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hybridnet.graph import Value
-from hybridnet.primitives.movement import constant
 from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.movement import constant
 from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 

@@ -45,7 +45,9 @@ def permuted(x: Array, *, order: Shape) -> Array:
 
 
 def _sliced(x: Shape, *, ranges: Ranges) -> Shape:
-    inside = all(r.start >= 0 and r.step > 0 and r.stop <= n for r, n in zip(ranges, x, strict=True))
+    inside = all(
+        r.start >= 0 and r.step > 0 and r.stop <= n for r, n in zip(ranges, x, strict=True)
+    )
     require(inside, f"{ranges} reaches outside {x}.")
     return tuple(map(len, ranges))
 
@@ -80,7 +82,11 @@ def stretched_strides(x: Shape, strides: Strides) -> Strides:
     return tuple(0 if size == 1 else stride for size, stride in zip(x, strides, strict=True))
 
 
-@op(_stretched, view=lambda x, strides, shape: (0, stretched_strides(x, strides)), reads_strided=True)
+@op(
+    _stretched,
+    view=lambda x, strides, shape: (0, stretched_strides(x, strides)),
+    reads_strided=True,
+)
 def stretched(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
@@ -147,6 +153,14 @@ def take(x: Value, ranges: dict[int, range]) -> Value:
 
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else stretched(x, shape=tuple(shape))
+
+
+def along(factor: Value, x: Value, axis: int) -> Value:
+    """Give ``factor`` the rank of ``x``, whose axes from ``axis`` on it must match."""
+    stop = axis + len(factor.shape)
+    fits = x.shape[axis:stop] == factor.shape
+    require(fits, f"{factor.shape} does not match {x.shape} from axis {axis} on.")
+    return reshape(factor, (*[1] * axis, *factor.shape, *[1] * len(x.shape))[: len(x.shape)])
 
 
 def pad(x: Value, margins: dict[int, tuple[int, int]]) -> Value:

@@ -1,0 +1,86 @@
+"""Layers that rescale values by statistics."""
+
+import math
+from collections.abc import Sequence
+
+from hybridnet.formats import schema
+from hybridnet.graph import Value
+from hybridnet.layers.base import GraphLayer, axis_of, register_layer
+from hybridnet.primitives.elementwise import divide_no_nan, power, scale_shift
+from hybridnet.primitives.movement import along, channels_first, channels_last, reshape
+from hybridnet.primitives.pooling import pool
+from hybridnet.primitives.reduction import lrn, reduce_sum, softmax
+from hybridnet.tensor import Shape
+
+
+@register_layer("BatchNorm")
+class BatchNorm(GraphLayer):
+    """Standardises each channel. Its blobs are sums of means and variances, and their count."""
+
+    param_field = "batch_norm_param"
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        channels = bottom[0][1:2] or (1,)
+        for shape in (channels, channels, (1,)):
+            self.add_weight(shape)
+        is_set = self.param.HasField("use_global_stats")
+        if not (self.param.use_global_stats if is_set else self.phase == schema.TEST):
+            self.refusal = "BatchNorm runs only on stored statistics (use_global_stats: true)."
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        (x,), (means, variances, count) = bottom, self.weights
+        variance = scale_shift(divide_no_nan(variances, count), shift=self.param.eps)
+        scale = power(variance, exponent=-0.5)
+        shift = scale_shift(divide_no_nan(means, scale_shift(count, -1)), scale)
+        if len(x.shape) == 1:
+            return scale_shift(x, scale, shift)
+        return scale_shift(x, along(scale, x, 1), along(shift, x, 1))
+
+
+@register_layer("LRN")
+class LRN(GraphLayer):
+    """Divides each value by a power of the mean square of its neighbours."""
+
+    param_field = "lrn_param"
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        x, param, side = channels_last(bottom[0]), self.param, self.param.local_size
+        self.check(side % 2, f"local_size must be odd, not {side}.")
+        if param.norm_region == param.ACROSS_CHANNELS:
+            y = lrn(x, window=side, alpha=param.alpha / side, beta=param.beta, k=param.k)
+        else:  # Caffe ignores k here.
+            window = {"kernel": (side, side), "stride": (1, 1), "pad": (side // 2,) * 4}
+            mean = pool(scale_shift(x, x), **window, size=x.shape[1:3], average=True)
+            y = scale_shift(x, power(scale_shift(mean, param.alpha, 1), exponent=-param.beta))
+        return channels_first(y)
+
+
+@register_layer("Normalize")
+class Normalize(GraphLayer):
+    """SSD's L2 normalisation of each pixel or each sample, followed by a learned scale."""
+
+    param_field = "norm_param"
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        channels = bottom[0][axis_of(bottom[0], 1)]
+        shape = () if self.param.channel_shared else (channels,)
+        self.add_weight(shape, self.filler_or("scale_filler", 1.0))
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        (x,) = bottom
+        squares = scale_shift(x, x)
+        if self.param.across_spatial:
+            ones = (1,) * (len(x.shape) - 2)
+            squares = reshape(squares, (*x.shape[:1], math.prod(x.shape[1:]), *ones))
+        inverse = power(scale_shift(reduce_sum(squares, axis=1), 1, self.param.eps), exponent=-0.5)
+        return scale_shift(scale_shift(x, inverse), along(self.weights[0], x, 1))
+
+
+@register_layer("Softmax")
+class Softmax(GraphLayer):
+    """Turns scores along ``axis`` into probabilities."""
+
+    param_field = "softmax_param"
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        return softmax(bottom[0], axis=axis_of(bottom[0].shape, self.param.axis))

@@ -1,0 +1,87 @@
+"""The layers that a net's inputs come from."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from numpy.typing import ArrayLike
+
+from hybridnet.errors import ModelError, ShapeError
+from hybridnet.formats.sources import image_shape
+from hybridnet.layers.base import NONE, SOME, TWO, HostLayer, register_layer
+from hybridnet.storage import Array
+from hybridnet.tensor import Shape, as_numbers, check_shape
+
+
+class Source(HostLayer):
+    """A layer with no bottom. ``Net.run`` takes arrays in place of its tops."""
+
+    bottom_counts = NONE
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.shapes = [check_shape(shape) for shape in self.declared_shapes()]
+
+    @abstractmethod
+    def declared_shapes(self) -> Sequence[Shape]: ...
+
+    def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
+        return self.shapes[: len(self.top_names)]
+
+    def compute(self, bottom: Sequence[Array]) -> Sequence[Array]:
+        raise ModelError(
+            f"{self.type} layers only give a net its input size and preprocessing. "
+            "Use net.run or compute_features, or start the pass at a later layer."
+        )
+
+
+@register_layer("Input")
+class Input(Source):
+    """Blobs that the caller fills. It never runs."""
+
+    param_field = "input_param"
+    top_counts = SOME
+
+    def declared_shapes(self) -> Sequence[Shape]:
+        shapes, tops = [tuple(shape.dim) for shape in self.param.shape], len(self.top_names)
+        self.check(len(shapes) in (0, 1, tops), f"it has {len(shapes)} shapes for {tops} tops.")
+        return shapes if len(shapes) == tops else (shapes or [()]) * tops
+
+
+@register_layer("Data", "ImageData")
+class StoredImages(Source):
+    """Images and labels from a database or a list."""
+
+    top_counts = range(1, 3)
+
+    def declared_shapes(self) -> Sequence[Shape]:
+        param = self.spec.data_param if self.type == "Data" else self.spec.image_data_param
+        self.check(param.batch_size, "batch_size must be set, and above 0.")
+        return [(param.batch_size, *image_shape(self.spec, self.model_path)), (param.batch_size,)]
+
+
+@register_layer("MemoryData")
+class MemoryData(Source):
+    """Batches from the arrays given to ``Net.set_input_arrays``, round and round."""
+
+    param_field = "memory_data_param"
+    top_counts = TWO
+    _arrays: Sequence[Array] = ()
+
+    def declared_shapes(self) -> Sequence[Shape]:
+        shape = self.param.batch_size, self.param.channels, self.param.height, self.param.width
+        self.check(all(shape), "batch_size, channels, height and width must all be set.")
+        return [shape, shape[:1]]
+
+    def reset(self, data: ArrayLike, labels: ArrayLike) -> None:
+        data, labels = as_numbers(data), as_numbers(labels)
+        batch, *sample = self.shapes[0]
+        if list(data.shape[1:]) != sample or not len(data) or len(data) % batch:
+            raise ShapeError(f"expected whole batches of {self.shapes[0]}, not {data.shape}.")
+        if labels.size != len(data):
+            raise ShapeError(f"there are {labels.size} labels for {len(data)} samples.")
+        self._arrays, self._position = (data, labels.reshape(-1)), 0
+
+    def compute(self, bottom: Sequence[Array]) -> Sequence[Array]:
+        self.check(self._arrays, "it has no data. Call net.set_input_arrays, or use net.run.")
+        start, stop = self._position, self._position + self.param.batch_size
+        self._position = stop % len(self._arrays[0])
+        return [array[start:stop] for array in self._arrays]

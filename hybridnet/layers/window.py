@@ -1,0 +1,27 @@
+"""Reading the kernel, stride and pad of a sliding window, in any of Caffe's spellings."""
+
+from hybridnet.errors import ModelError
+from hybridnet.formats import schema
+
+
+def window_sizes(
+    param: schema.Message, field: str, axes: int, default: int | None
+) -> tuple[int, ...]:
+    """Return ``field`` for each axis, from one value, one for each axis, or its _h and _w."""
+    given = {descriptor.name: value for descriptor, value in param.ListFields()}
+    value = given.get(field, [])
+    sizes = [value] if isinstance(value, int) else list(value)
+    height, width = (f"{field.removesuffix('_size')}_{side}" for side in "hw")
+    if height in given or width in given:
+        if sizes or axes != 2:
+            raise ModelError(f"{height} and {width} replace {field}, and only for 2-d images.")
+        sizes = [getattr(param, height), getattr(param, width)]
+    if not sizes:
+        if default is None:
+            raise ModelError(f"{field} must be set.")
+        sizes = [default]
+    if len(sizes) not in (1, axes):
+        raise ModelError(f"{field} has {len(sizes)} values for {axes} spatial axes.")
+    if default != 0 and 0 in sizes:
+        raise ModelError(f"{field} must be 1 or more on each axis, not {sizes}.")
+    return tuple(sizes * axes if len(sizes) == 1 else sizes)

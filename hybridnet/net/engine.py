@@ -1,0 +1,136 @@
+"""From a run of layers to plans, and the caches that make the second pass cheap."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+from hybridnet.errors import ModelError, ShapeError
+from hybridnet.layers import HostLayer, Layer
+from hybridnet.net.structure import Structure
+from hybridnet.net.trace import Trace
+from hybridnet.plan import Plan, StepTime, Weights, Workspaces
+from hybridnet.storage import Array
+from hybridnet.tensor import Shape, as_numbers
+
+_CACHED_PLANS = 64  # Enough for an image pyramid.
+
+
+class Stage:
+    """Consecutive graph layers, which one plan can run."""
+
+    def __init__(
+        self, layers: Sequence[Layer], later: Sequence[Layer], memory_of: Mapping[str, str]
+    ):
+        self.layers = layers
+        tops: set[str] = set()
+        self.given: list[str] = []  # The blobs whose shapes come from outside.
+        for layer in layers:
+            self.given += [name for name in layer.bottom_names if name not in tops]
+            tops.update(layer.top_names)
+        # The memories that the rest of the pass reads.
+        self.handed_on = {memory_of[name] for layer in later for name in layer.bottom_names}
+
+
+Step = Stage | HostLayer
+
+
+class Engine:
+    """Plans and runs the stages of one net. Threads may share it."""
+
+    def __init__(self, structure: Structure, device: str, threads: int) -> None:
+        self.structure, self.device, self.threads = structure, device, threads
+        self._weights: Weights | None = None
+        self._workspaces = Workspaces()
+        self._lock = threading.Lock()
+        # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
+        cached = functools.lru_cache(_CACHED_PLANS)
+        self.steps = cached(functools.partial(_steps, structure))
+        self._trace = cached(functools.partial(_trace_stage, structure))
+        self._plan = cached(functools.partial(_plan, device=device, threads=threads))
+
+    def weights(self) -> Weights:
+        """Return a snapshot of the weights as they are now."""
+        with self._lock:
+            old = self._weights
+            if old is None:
+                new = Weights(blob for layer in self.structure.layers for blob in layer.blobs)
+            elif (new := old.refreshed()) is not old and new.shapes != old.shapes:
+                self._trace.cache_clear()
+            self._weights = new
+            return new
+
+    def trace(self, stage: Stage, shapes: Iterable[Shape]) -> Trace:
+        """Record a stage, given the shape of each blob in ``stage.given``."""
+        with self._lock:
+            return self._trace(stage, tuple(shapes))
+
+    def compute(
+        self,
+        trace: Trace,
+        inputs: Sequence[Array],
+        outputs: Mapping[str, Array],
+        weights: Weights,
+        times: list[StepTime] | None = None,
+    ) -> None:
+        """Fill an array for each wanted memory, from one for each of ``trace.inputs``."""
+        with self._lock:
+            plan = self._plan(trace, tuple(outputs))
+        plan.run(inputs, list(outputs.values()), weights.bound_to(plan), self._workspaces, times)
+
+    def compute_on_host(self, layer: HostLayer, bottoms: Sequence[Array]) -> list[Array]:
+        with self.structure.blaming(layer.spec):
+            layer.top_shapes([bottom.shape for bottom in bottoms])
+            return [as_numbers(top) for top in layer.compute(bottoms)]
+
+
+def record(
+    structure: Structure, layers: Iterable[Layer], given: Mapping[str, Shape], trace: Trace
+) -> None:
+    """Add layers to a trace. If they do not fit the given shapes, say which shapes would."""
+    try:
+        for layer in layers:
+            with structure.blaming(layer.spec):
+                trace.add(layer)
+    except ShapeError as error:
+        hints = [
+            _size_hint(name, shape, structure.declared_shapes[name])
+            for name, shape in given.items()
+            if name in structure.feeds and shape != structure.declared_shapes[name]
+        ]
+        raise ShapeError(" ".join([str(error), *hints])) from None
+
+
+def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
+    hint = f"The input {name!r} is {shape}, and the net was defined for {declared}."
+    if len(declared) == 4 and shape[-1:] == declared[1:2] != shape[1:2]:
+        hint += " Channels come before height and width: try transpose(0, 3, 1, 2)."
+    return hint
+
+
+def _steps(structure: Structure, layers: tuple[Layer, ...]) -> list[Step]:
+    for layer in layers:
+        if layer.refusal:
+            raise ModelError(f"{structure.definition.locate(layer.spec)}: {layer.refusal}")
+    later = [layer for layer in layers if layer.type != "Input"]
+    steps: list[Step] = []
+    for on_host, group in itertools.groupby(later, lambda layer: isinstance(layer, HostLayer)):
+        run = list(group)
+        later = later[len(run) :]
+        if on_host:
+            steps += [layer for layer in run if isinstance(layer, HostLayer)]
+        else:
+            steps.append(Stage(run, later, structure.memory_of))
+    return steps
+
+
+def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) -> Trace:
+    given = dict(zip(stage.given, shapes, strict=True))
+    trace = Trace(structure.memory_of, given)
+    record(structure, stage.layers, given, trace)
+    return trace
+
+
+def _plan(trace: Trace, wanted: tuple[str, ...], device: str, threads: int) -> Plan:
+    outputs = [trace.values[memory] for memory in wanted]
+    return Plan(list(trace.inputs.values()), outputs, device, threads)

@@ -1,0 +1,271 @@
+"""The Net class: pycaffe's interface, and hybridnet's additions to it."""
+
+import functools
+import operator
+import os
+import statistics
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from hybridnet.blob import Blob
+from hybridnet.device import CPU, check_device, check_precision, thread_count
+from hybridnet.errors import ModelError, ShapeError, UnknownNameError
+from hybridnet.formats import schema
+from hybridnet.formats.caffemodel import write_weights
+from hybridnet.formats.prototxt import read_definition
+from hybridnet.graph import in_order
+from hybridnet.layers import Layer, Source
+from hybridnet.layers.sources import MemoryData
+from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
+from hybridnet.net.engine import Engine, record
+from hybridnet.net.live import run_on_blobs
+from hybridnet.net.parameters import Parameters
+from hybridnet.net.structure import Structure
+from hybridnet.net.trace import Trace
+from hybridnet.plan import StepTime
+from hybridnet.storage import Array
+from hybridnet.tensor import Shape, as_numbers, check_shape
+
+if TYPE_CHECKING:
+    from hybridnet.preprocess import Recipe
+
+FilePath = str | os.PathLike[str]
+
+
+class LayerSummary(NamedTuple):
+    name: str
+    type: str
+    shapes: list[Shape]  # Of its tops.
+    parameters: int
+    flops: int  # Two for each multiply-add of a convolution or a dense layer.
+
+
+class Net:
+    """A net, from ``Net(model, phase, weights=...)`` or ``Net(model, weights, phase)``.
+
+    ``model`` is a prototxt's path or a NetParameter. Without weights, the net runs on its fillers.
+    """
+
+    def __init__(
+        self,
+        model: FilePath | schema.Message,
+        *arguments: int | FilePath,
+        phase: int | None = None,
+        weights: FilePath | None = None,
+        level: int = 0,
+        stages: Sequence[str] | None = None,
+        device: str = CPU,
+        precision: str = "fp32",
+        threads: int | None = None,
+    ) -> None:
+        self.phase, weights = _phase_and_weights([*arguments, phase, weights])
+        self.device, self.threads = check_device(device), thread_count(threads)
+        self.precision = check_precision(precision)
+        definition = read_definition(model)
+        structure = self._structure = Structure(definition, self.phase, level, stages or ())
+        self._parameters = Parameters(structure, self.phase)
+        self._engine = Engine(structure, self.device, self.threads)
+        self._select = functools.lru_cache(64)(functools.partial(_select, structure))
+        self._pass_lock = threading.RLock()
+
+        self.name: str = definition.net.name
+        self.model_path = definition.path
+        self.weights_paths: list[Path] = []
+        self.recipe: Recipe | None = None  # How a hub model's photos are prepared.
+        self.class_names: list[str] | None = None
+        self.layers = list(structure.layers)
+        self.inputs, self.outputs = list(structure.inputs), list(structure.outputs)
+        self.feeds = list(structure.feeds)  # The inputs, and the tops of any data layers.
+        self.blobs: OrderedDict[str, Blob] = OrderedDict()
+        for name, owner in structure.memory_of.items():
+            self.blobs[name] = Blob.zeros(structure.declared_shapes[name])
+            self.blobs[name].storage = self.blobs[owner].storage
+        self._blobs_by_name = dict(self.blobs)  # Scripts may alter the public one.
+        self.layer_dict = OrderedDict((layer.name, layer) for layer in self.layers)
+        self.params = OrderedDict((x.name, list(x.blobs)) for x in self.layers if x.blobs)
+        self.top_names = OrderedDict((x.name, list(x.spec.top)) for x in self.layers)
+        self.bottom_names = OrderedDict((x.name, list(x.spec.bottom)) for x in self.layers)
+        self._layer_names = [layer.name for layer in self.layers]
+        self._blob_names = list(self.blobs)
+        if weights is not None:
+            self.copy_from(weights)
+
+    def forward(
+        self,
+        blobs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: ArrayLike,
+    ) -> dict[str, Array]:
+        """Run the layers from ``start`` to ``end`` on the net's blobs, as pycaffe does.
+
+        Keywords are copied into the input blobs. The result has live views, which the next pass
+        overwrites, of the net's outputs (or the tops of ``end``) and of ``blobs``.
+        """
+        structure = self._structure
+        layers = structure.between(start, end)
+        names = [*(structure.outputs if end is None else layers[-1].top_names), *_names(blobs)]
+        structure.check_blobs(names)
+        with self._pass_lock:
+            self._parameters.check_filled(layers)
+            self._write_inputs(inputs, layers)
+            wanted = {structure.memory_of[name] for name in names}
+            run_on_blobs(self._engine, layers, self._blobs_by_name, wanted)
+            return {name: self._blobs_by_name[name].data for name in names}
+
+    def run(
+        self, inputs: Inputs, outputs: Iterable[str] | None = None, end: str | None = None
+    ) -> dict[str, Array]:
+        """Return fresh arrays of the blobs in ``outputs``, for inputs of any batch or size.
+
+        ``inputs`` is the first input, or arrays by name. Only the layers that the outputs need
+        are run, and none past ``end``. The net's blobs stay as they are; threads may call at once.
+        """
+        return self._run(inputs, outputs, end)
+
+    def profile(self, inputs: Inputs, repeats: int = 10) -> list[StepTime]:
+        """Return the median time of each step of ``run(inputs)``."""
+        passes: list[list[StepTime]] = [[] for _ in range(repeats + 1)]
+        for times in passes:
+            self._run(inputs, None, None, times)
+        return [
+            steps[0]._replace(seconds=statistics.median(step.seconds for step in steps))
+            for steps in zip(*passes[1:], strict=False)
+        ]
+
+    def reshape(self) -> None:
+        """Give every blob the shape that follows from those of the inputs."""
+        with self._pass_lock:
+            for name, shape in self.shapes().items():
+                if self._blobs_by_name[name].shape != shape:
+                    self._blobs_by_name[name].resize(shape)
+
+    def shapes(self, inputs: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
+        """Return the shape that each blob would have for these shapes of the inputs."""
+        given = {name: self._blobs_by_name[name].shape for name in self._structure.feeds}
+        given |= {name: check_shape(shape) for name, shape in (inputs or {}).items()}
+        return self._infer(self._structure.layers, given)
+
+    def describe(self) -> list[LayerSummary]:
+        given = {name: self._blobs_by_name[name].shape for name in self._structure.feeds}
+        trace, counted, summaries = Trace(self._structure.memory_of, given), set(), []
+        for layer in self._structure.layers:
+            with self._structure.blaming(layer.spec):
+                tops = trace.add(layer)
+            new = [x for x in in_order(tops, lambda x: x not in counted) if x not in counted]
+            counted.update(new)
+            flops = sum(x.op.flops(x) for x in new if x.op and x.op.flops)
+            shapes, parameters = [x.shape for x in tops], sum(blob.size for blob in layer.blobs)
+            summaries.append(LayerSummary(layer.name, layer.type, shapes, parameters, flops))
+        return summaries
+
+    def copy_from(self, weights: FilePath) -> None:
+        """Load a caffemodel's weights into the layers of the same names."""
+        with self._pass_lock:
+            self._parameters.load(weights)
+        self.weights_paths.append(Path(weights))
+
+    def save(self, path: FilePath) -> None:
+        """Write the weights as a caffemodel."""
+        layers = self._structure.layers
+        write_weights(path, self.name, ((x.spec, [b.read() for b in x.blobs]) for x in layers))
+
+    def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
+        """Give the first layer, a MemoryData, the samples that it hands out batch by batch."""
+        layer = self._structure.layers[0]
+        with self._structure.blaming(layer.spec):
+            if not isinstance(layer, MemoryData):
+                raise ModelError("set_input_arrays needs MemoryData as the first layer.")
+            layer.reset(data, labels)
+
+    @property
+    def blob_loss_weights(self) -> OrderedDict[str, float]:
+        weights = OrderedDict.fromkeys(self._blob_names, 0.0)
+        for layer in self._structure.layers:
+            factors = layer.spec.loss_weight or [float(layer.is_loss)]
+            weights.update(zip(layer.top_names, factors, strict=False))
+        return weights
+
+    def get_attr(self) -> dict[str, Any]:
+        """Return the net's parts by index, as matcaffe does."""
+        return {
+            "layers": list(self.layers),
+            "blobs": list(self.blobs.values()),
+            "input_blob_indices": [self._blob_names.index(name) for name in self.inputs],
+            "output_blob_indices": [self._blob_names.index(name) for name in self.outputs],
+            "layer_names": list(self._layer_names),
+            "blob_names": list(self._blob_names),
+        }
+
+    def _run(
+        self,
+        inputs: Inputs,
+        outputs: Iterable[str] | None,
+        end: str | None,
+        times: list[StepTime] | None = None,
+    ) -> dict[str, Array]:
+        layers, names, feeds = self._select(None if outputs is None else _names(outputs), end)
+        arrays = checked_inputs(self._structure, inputs)
+        if missing := [name for name in feeds if name not in arrays]:
+            raise ShapeError(f"{list(names)} also need(s) the input(s) {missing}. Pass a dict.")
+        self._parameters.check_filled(layers)
+        return run_on_arrays(self._engine, layers, arrays, names, times)
+
+    def _infer(self, layers: Iterable[Layer], given: Mapping[str, Shape]) -> dict[str, Shape]:
+        trace = Trace(self._structure.memory_of, given)
+        record(self._structure, layers, given, trace)
+        return trace.shapes
+
+    def _write_inputs(self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]) -> None:
+        """Copy arrays into the input blobs, once it is sure that the layers can take them."""
+        blobs, arrays = self._blobs_by_name, {}
+        for name, values in inputs.items():
+            if name not in self._structure.inputs:
+                raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
+            array, shape = as_numbers(values), blobs[name].shape
+            lacks_only_ones = array.shape == shape[-array.ndim :] and array.size == blobs[name].size
+            arrays[name] = array.reshape(shape) if lacks_only_ones else array
+        if any(array.shape != blobs[name].shape for name, array in arrays.items()):
+            self._infer(layers, {name: arrays.get(name, x).shape for name, x in blobs.items()})
+        for name, array in arrays.items():
+            if blobs[name].storage.is_borrowed:  # Never write to an array that came from `set`.
+                blobs[name].storage.replace(array.size)
+            blobs[name].resize(array.shape)
+            blobs[name].write()[...] = array
+
+
+def _names(names: Iterable[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _select(
+    structure: Structure, outputs: tuple[str, ...] | None, end: str | None
+) -> tuple[tuple[Layer, ...], Sequence[str], list[str]]:
+    """Return the layers that ``run`` needs, the blobs that it gives, and the feeds that it reads."""
+    layers = structure.between(None, end)
+    if outputs is None:
+        computed = [name for name in structure.outputs if name not in structure.feeds]
+        outputs = tuple((computed or structure.outputs) if end is None else layers[-1].top_names)
+    structure.check_blobs(outputs)
+    if late := set(outputs).difference(*(layer.top_names for layer in layers)):
+        raise ModelError(f"The blob {min(late)!r} is not computed until after layer {end!r}.")
+    needed = structure.needed_for(layers, outputs)
+    read = set(outputs).union(*(layer.bottom_names for layer in needed))
+    feeds = [name for name in structure.feeds if name in read]
+    return tuple(layer for layer in needed if not isinstance(layer, Source)), outputs, feeds
+
+
+def _phase_and_weights(arguments: Sequence[Any]) -> tuple[int, FilePath | None]:
+    paths = [x for x in arguments if isinstance(x, str | os.PathLike)]
+    phases = [x for x in arguments if x is not None and x not in paths] or [schema.TEST]
+    if len(paths) > 1 or phases not in ([schema.TRAIN], [schema.TEST]):
+        given = ", ".join(repr(x) for x in arguments if x is not None)
+        raise ModelError(
+            f"A net takes one phase, TRAIN or TEST, and one weights file, not {given}."
+        )
+    return operator.index(phases[0]), paths[0] if paths else None

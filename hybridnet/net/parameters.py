@@ -1,0 +1,151 @@
+"""Giving layers their weights, and refusing to run a layer that the files left without any."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from hybridnet.blob import Blob
+from hybridnet.errors import ModelError, did_you_mean
+from hybridnet.formats import schema
+from hybridnet.formats.caffemodel import StoredBlob, StoredLayer, blob_from_proto, read_weights
+from hybridnet.layers import Layer
+from hybridnet.layers.fillers import Filler
+from hybridnet.net.structure import Structure
+from hybridnet.storage import Storage
+
+
+class Parameters:
+    def __init__(self, structure: Structure, phase: int) -> None:
+        self._structure = structure
+        self._layers = [layer for layer in structure.layers if layer.blobs]
+        self._is_strict = phase == schema.TEST  # Training may start new layers from their fillers.
+        self._files: list[str] = []  # All that the net was given, whether they loaded or not.
+        self._stored_names: set[str] = set()
+        self._share()
+        # The weights that, as far as is known, still hold their initial values.
+        self._unfilled: dict[Storage, Filler] = {}
+        for layer in self._layers:
+            if layer.fillers[0].spec.type != "bilinear":  # That one is meant to be final.
+                for blob, filler in zip(layer.blobs, layer.fillers, strict=True):
+                    self._unfilled.setdefault(blob.storage, filler)
+        for layer in self._layers:
+            if layer.spec.blobs:
+                with structure.blaming(layer.spec):
+                    inline = [blob_from_proto(proto) for proto in layer.spec.blobs]
+                    _check_fit(layer, inline)
+                self._fill(layer, inline)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Copy weights to the layers of the same names: all of them or, on any error, none."""
+        self._files.append(os.fspath(path))
+        stored = read_weights(path)
+        try:
+            matches = _match(self._structure.layers, stored)
+        except ModelError as error:
+            raise ModelError(f"{path}: {error}") from None
+        self._stored_names.update(layer.name for layer in stored)
+        del stored
+        while matches:  # Each layer's copy in the file is freed as the next one is written.
+            self._fill(*matches.pop(0))
+
+    def check_filled(self, layers: Iterable[Layer]) -> None:
+        if not (self._unfilled and self._files and self._is_strict):
+            return
+        if missing := [layer for layer in layers if layer.blobs and self._is_unfilled(layer)]:
+            unused = self._stored_names - {layer.name for layer in self._layers}
+            raise ModelError(
+                f"{' and '.join(self._files)} gave no weights to {_listed(missing)}, so the "
+                f"results would be meaningless.{did_you_mean(missing[0].name, unused)} Load a file "
+                "that has them, or write them through net.params."
+            )
+
+    def _is_unfilled(self, layer: Layer) -> bool:
+        for blob in layer.blobs:
+            filler = self._unfilled.get(blob.storage)
+            if filler is None or not _holds(blob, filler):
+                for other in layer.blobs:
+                    self._unfilled.pop(other.storage, None)
+                return False
+        return True
+
+    def _fill(self, layer: Layer, stored: Sequence[StoredBlob]) -> None:
+        for blob, source in zip(layer.blobs, stored, strict=True):
+            blob.write()[...] = source.values.reshape(blob.shape)
+            self._unfilled.pop(blob.storage, None)
+
+    def _share(self) -> None:
+        """Give blobs that have one ``param { name }`` the memory of the first of them."""
+        owners: dict[str, Blob] = {}
+        for layer in self._layers:
+            for blob, spec in zip(layer.blobs, layer.spec.param, strict=False):
+                owner = owners.setdefault(spec.name, blob) if spec.name else blob
+                by_count = spec.share_mode == spec.PERMISSIVE
+                if not (owner.size == blob.size if by_count else owner.shape == blob.shape):
+                    raise ModelError(
+                        f"{self._structure.definition.locate(layer.spec)}: it shares the weight "
+                        f"{spec.name!r} of shape {owner.shape}, but needs {blob.shape}."
+                    )
+                blob.storage = owner.storage
+
+
+def _holds(blob: Blob, filler: Filler) -> bool:
+    if blob.storage.pending is filler:
+        return True
+    return not blob.storage.was_set and np.array_equal(blob.read().ravel(), filler().ravel())
+
+
+def _match(
+    layers: Sequence[Layer], stored: Sequence[StoredLayer]
+) -> list[tuple[Layer, list[StoredBlob]]]:
+    """Pair layers with stored weights by name; several of one name, in order."""
+    by_name: defaultdict[str, list[StoredLayer]] = defaultdict(list)
+    for entry in stored:
+        by_name[entry.name].append(entry)
+    namesakes: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        if layer.blobs:
+            namesakes[layer.name].append(layer)
+
+    matches = []
+    for name, group in namesakes.items():
+        if len(entries := by_name.get(name, [])) not in (0, len(group)):
+            raise ModelError(
+                f"the file has {len(entries)} layer(s) named {name!r} and the net has "
+                f"{len(group)}, so they cannot be matched."
+            )
+        for layer, entry in zip(group, entries, strict=False):
+            try:
+                _check_fit(layer, entry.blobs)
+            except ModelError as error:
+                raise ModelError(
+                    f"layer {name!r}: {error} To start this layer afresh, rename it."
+                ) from None
+            matches.append((layer, entry.blobs))
+    if namesakes and not matches:
+        raise ModelError(
+            f"no layer of the net has weights in this file. The file has {_listed(stored)}; the "
+            f"net has {_listed([group[0] for group in namesakes.values()])}."
+        )
+    return matches
+
+
+def _check_fit(layer: Layer, stored: Sequence[StoredBlob]) -> None:
+    if len(stored) != len(layer.blobs):
+        raise ModelError(f"{len(stored)} blob(s) are stored, but the net has {len(layer.blobs)}.")
+    for index, (blob, source) in enumerate(zip(layer.blobs, stored, strict=True)):
+        # Caffe's releases differ in whether a single learned value has an axis.
+        is_single = source.values.size == math.prod(blob.shape) == 1
+        if not (source.fits(blob.shape) or is_single):
+            raise ModelError(
+                f"blob {index} is stored with the shape {source.values.shape}, but the net needs "
+                f"{blob.shape}."
+            )
+
+
+def _listed(layers: Sequence[Layer | StoredLayer], most: int = 8) -> str:
+    names = ", ".join(repr(layer.name) for layer in layers[:most])
+    more = f" and {len(layers) - most} more" if len(layers) > most else ""
+    return f"layer{'s' * (len(layers) > 1)} {names}{more}"

@@ -1,0 +1,80 @@
+"""What never changes in a net: its layers, their wiring, and which blobs share memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from hybridnet.errors import HybridnetError, ModelError, UnknownNameError, did_you_mean
+from hybridnet.formats import schema
+from hybridnet.formats.prototxt import Definition
+from hybridnet.layers import Layer, Source, create_layer
+from hybridnet.net.trace import Trace
+from hybridnet.wiring import wire
+
+
+class Structure:
+    def __init__(self, definition: Definition, phase: int, level: int, stages: Sequence[str]):
+        self.definition = definition
+        self.layers: list[Layer] = []
+        # For each blob, the blob that owns its memory. A memory goes by its owner's name.
+        self.memory_of: dict[str, str] = {}
+        unread: set[str] = set()
+        trace = Trace(self.memory_of, {})
+        for spec in wire(definition, phase, level, stages):
+            with self.blaming(spec):
+                layer = create_layer(spec, definition.path)
+                layer.setup([trace.shapes[name] for name in layer.bottom_names])
+                for top in layer.top_names:
+                    owner = self.memory_of[layer.bottom_names[0]] if layer.shares_memory else top
+                    self.memory_of.setdefault(top, owner)
+                trace.add(layer)
+            self.layers.append(layer)
+            unread.difference_update(layer.bottom_names)
+            unread.update(spec.top)
+        self.declared_shapes = trace.shapes
+        self.outputs = sorted(unread)
+        sources = [layer for layer in self.layers if isinstance(layer, Source)]
+        self.feeds = [top for layer in sources for top in layer.top_names]
+        self.inputs = [top for layer in sources if layer.type == "Input" for top in layer.top_names]
+
+    @contextmanager
+    def blaming(self, spec: schema.Message) -> Iterator[None]:
+        """Put the file, line and name of a layer in front of any error raised within."""
+        try:
+            yield
+        except HybridnetError as error:
+            raise type(error)(f"{self.definition.locate(spec)}: {error}") from None
+
+    def check_blobs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.memory_of:
+                hint = did_you_mean(str(name), self.memory_of)
+                raise UnknownNameError(f"The net has no blob {name!r}.{hint}")
+
+    def between(self, start: str | None, end: str | None) -> tuple[Layer, ...]:
+        """Return the layers from one name to another, both included."""
+        first = 0 if start is None else self._index(start)
+        last = len(self.layers) - 1 if end is None else self._index(end)
+        if first > last:
+            raise ModelError(f"The start, layer {start!r}, comes after the end, layer {end!r}.")
+        return tuple(self.layers[first : last + 1])
+
+    def needed_for(self, layers: Sequence[Layer], blobs: Iterable[str]) -> tuple[Layer, ...]:
+        """Return those of the layers that have a part in the blobs' final values."""
+        names = set(blobs)
+        memories = {self.memory_of[name] for name in names}
+        needed = []
+        for layer in reversed(layers):
+            written = [] if layer.shares_memory else map(self.memory_of.get, layer.top_names)
+            if names.intersection(layer.top_names) or memories.intersection(written):
+                needed.append(layer)
+                names.update(layer.bottom_names)
+                memories.update(self.memory_of[name] for name in layer.bottom_names)
+        return tuple(reversed(needed))
+
+    def _index(self, name: str) -> int:
+        names = [layer.name for layer in self.layers]
+        if name not in names:
+            raise UnknownNameError(
+                f"The net has no layer {name!r}.{did_you_mean(str(name), names)}"
+            )
+        return names.index(name)

@@ -1,0 +1,13 @@
+"""Non-maximum suppression. It is sequential, so it runs on the host whatever the device."""
+
+import numpy as np
+
+from hybridnet.device import kernels_for
+from hybridnet.storage import Array
+
+
+def surviving_boxes(boxes: Array, threshold: float, decay: float = 1.0) -> Array:
+    """Return the indices of the boxes, given best first, that no better survivor overlaps."""
+    kept = np.empty(len(boxes), np.intp)
+    boxes = np.ascontiguousarray(boxes, np.float32)
+    return kept[: kernels_for("baseline").suppress(boxes, threshold, decay, kept)]
