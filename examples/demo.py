@@ -1,0 +1,34 @@
+"""Classify a few sample photos with the default model, and write their features."""
+
+import shlex
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from hybridnet.cli import main
+
+SAMPLES = ("chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
+OUTPUT = Path("demo-output")
+
+
+def copy_samples(folder: Path) -> None:
+    package = find_spec("skimage")
+    if package is None or package.origin is None:
+        sys.exit("The sample photos come with scikit-image: pip install 'hybridnet[demo]'")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in SAMPLES:
+        shutil.copy2(Path(package.origin).parent / "data" / name, folder)
+
+
+def hybridnet(*arguments: str) -> None:
+    print(f"\n$ hybridnet {shlex.join(arguments)}", flush=True)
+    if status := main(arguments):
+        sys.exit(status)
+
+
+if __name__ == "__main__":
+    photos = OUTPUT / "photos"
+    copy_samples(photos)
+    hybridnet("classify", str(photos), "--top", "3")
+    hybridnet("extract", str(photos), "-o", str(OUTPUT / "features.npy"), "--overwrite")

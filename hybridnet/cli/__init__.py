@@ -1,0 +1,39 @@
+"""The ``hybridnet`` command."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from hybridnet.cli.arguments import build_parser
+from hybridnet.errors import HybridnetError
+from hybridnet.formats.names import explain
+
+FAILED = 1
+SKIPPED_PHOTOS = 3  # 2 is argparse's status for wrong usage.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
+    try:
+        # Each command is a module with a `run`, imported only now so that --help is quick.
+        status: int = importlib.import_module(f"hybridnet.cli.{args.command}").run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (HybridnetError, OSError, UnicodeError) as error:
+        print(f"hybridnet: error: {explain(error)}", file=sys.stderr)
+        return FAILED
+    except MemoryError:
+        print("hybridnet: error: out of memory; try a smaller --batch-size", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        print("hybridnet: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return status

@@ -1,0 +1,113 @@
+"""The commands and their flags."""
+
+import argparse
+from pathlib import Path
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hybridnet", description="Run convolutional networks, Caffe models included."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+
+    extract = command("extract", "write one row of features for each photo")
+    extract.add_argument(
+        "-o",
+        "--output",
+        default="features.npy",
+        metavar="X.npy",
+        help="names go to X.txt and the record to X.json (default: %(default)s)",
+    )
+    extract.add_argument(
+        "--layer",
+        metavar="BLOB",
+        help="read after its in-place layers (default: what the classifier reads)",
+    )
+    extract.add_argument("--end", metavar="LAYER", help="stop here, such as before a ReLU")
+    extract.add_argument(
+        "--overwrite", action="store_true", help="replace earlier output, finished or not"
+    )
+    _add_photo_flags(extract)
+
+    classify = command("classify", "print the likeliest classes of each photo")
+    classify.add_argument("--top", type=_count, default=5, help="classes to print (default: 5)")
+    classify.add_argument("--labels", metavar="FILE", help="class names, one a line")
+    _add_photo_flags(classify)
+
+    _add_model_flags(command("info", "list layers, shapes, parameters and operations"), bare=True)
+
+    time = command("time", "time each step of a forward pass")
+    time.add_argument("--iterations", type=_count, default=10, help="passes (default: 10)")
+    time.add_argument("--batch-size", type=_count, help="default: as the model declares")
+    _add_model_flags(time, bare=True)
+    return parser
+
+
+def _add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model",
+        default="resnet50",
+        help="a prototxt, or resnet50 (the default), resnet18 or mobilenetv2",
+    )
+    if bare:
+        group.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
+    group.add_argument("--weights", help="the prototxt's caffemodel")
+    group.add_argument("--threads", type=_count, help="default: every available core")
+
+
+def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, a folder or a list")
+    parser.add_argument("--batch-size", type=_count, default=16, help="default: %(default)s")
+    _add_model_flags(parser)
+    group = parser.add_argument_group(
+        "preprocessing", "Each flag replaces one part of the model's own recipe."
+    )
+    group.add_argument(
+        "--resize", type=_resize, metavar="SIZE", help="HxW, the shorter side, auto or none"
+    )
+    group.add_argument("--crop", type=_size, metavar="SIZE", help="HxW or one side, at the centre")
+    group.add_argument(
+        "--interpolation",
+        choices=("caffe", "pycaffe", "bicubic"),
+        help="resize as Caffe's tools, caffe.Classifier or PyTorch do",
+    )
+    group.add_argument("--channels", type=str.lower, choices=("bgr", "rgb", "gray"))
+    group.add_argument(
+        "--mean",
+        type=_mean,
+        help="subtracted from pixels of 0 to 255: 104,117,123 or a .binaryproto or .npy file",
+    )
+    group.add_argument("--scale", type=_numbers, help="applied after the mean: one value or three")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def _size(text: str) -> int | tuple[int, ...]:
+    sides = tuple(_count(side) for side in text.lower().replace(",", "x").split("x"))
+    return sides[0] if len(sides) == 1 else sides
+
+
+def _resize(text: str) -> int | tuple[int, ...] | str:
+    return text if text in ("auto", "none") else _size(text)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers") from None
+
+
+def _mean(text: str) -> list[float] | Path:
+    try:
+        return _numbers(text)
+    except argparse.ArgumentTypeError:
+        return Path(text)

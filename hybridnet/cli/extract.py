@@ -1,0 +1,39 @@
+"""``hybridnet extract``: photos to features.npy, features.txt and features.json."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from hybridnet.cli import SKIPPED_PHOTOS
+from hybridnet.cli.photos import find_photos, make_extractor
+from hybridnet.errors import HybridnetError
+from hybridnet.features.extraction import extract_to_files
+from hybridnet.features.store import OutputFiles
+from hybridnet.formats.names import one_line
+from hybridnet.zoo import load
+
+
+def run(args: Namespace) -> int:
+    photos = find_photos(args)
+    files = OutputFiles.named(args.output)
+    _protect_inputs(args, files)
+    net = load(args.model, args.weights, threads=args.threads)
+    extractor = make_extractor(args, net, args.layer, args.end)
+    result = extract_to_files(extractor, photos, files, args.overwrite)
+    _, blob, after = extractor.tap
+    source = blob if after == blob else f"{blob} (after {after})"
+    summary = f"{result.rows} x {result.width} features of {source} in {files.features}"
+    print(one_line(f"{summary}, names in {files.names}"))
+    if result.skipped:
+        print(f"{len(result.skipped)} of {len(photos)} photos were skipped", file=sys.stderr)
+        return SKIPPED_PHOTOS
+    return 0
+
+
+def _protect_inputs(args: Namespace, files: OutputFiles) -> None:
+    """Refuse ``photos.txt -o photos.npy``, whose names would replace the list and its labels."""
+    given = (*args.paths, args.model, args.weights, args.mean)
+    inputs = {Path(path).resolve() for path in given if isinstance(path, str | Path)}
+    for output in (files.features, files.names, files.record):
+        if output.resolve() in inputs:
+            raise HybridnetError(f"{output} is an input and would be replaced; choose another -o")

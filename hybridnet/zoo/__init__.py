@@ -1,0 +1,55 @@
+"""Loading a trained model, from the hub or from Caffe's files."""
+
+import errno
+import os
+from pathlib import Path
+
+from hybridnet.errors import ModelError
+from hybridnet.formats import schema
+from hybridnet.net import Net
+from hybridnet.zoo.hub import MODELS, find_model, load_hub_model
+
+__all__ = ["DEFAULT_MODEL", "load", "open_model"]
+
+DEFAULT_MODEL = "resnet50"
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    weights: str | os.PathLike[str] | None = None,
+    *,
+    device: str = "cpu",
+    precision: str = "fp32",
+    threads: int | None = None,
+) -> Net:
+    """Return a trained net in the TEST phase: a hub model by name, or a prototxt with weights."""
+    net = open_model(model, weights, device=device, precision=precision, threads=threads)
+    if not net.weights_paths and any(layer.blobs and not layer.spec.blobs for layer in net.layers):
+        raise ModelError(f"{model} needs a weights file (--weights), or its results are random")
+    return net
+
+
+def open_model(
+    model: str | os.PathLike[str],
+    weights: str | os.PathLike[str] | None = None,
+    *,
+    device: str = "cpu",
+    precision: str = "fp32",
+    threads: int | None = None,
+) -> Net:
+    """Like `load`, but a prototxt may come without weights, to be described or timed."""
+    if isinstance(model, str) and (hub_model := find_model(model)):
+        if weights is not None:
+            raise ModelError(f"{model} has its own weights; {weights} needs its prototxt (--model)")
+        return load_hub_model(hub_model, device, precision, threads)
+    if not Path(model).exists():
+        cause = f"No such file, nor a hub model ({', '.join(MODELS)})"
+        raise FileNotFoundError(errno.ENOENT, cause, os.fspath(model))
+    return Net(
+        Path(model),
+        schema.TEST,
+        weights=weights,
+        device=device,
+        precision=precision,
+        threads=threads,
+    )
