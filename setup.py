@@ -36,16 +36,15 @@ def builds() -> dict[str, list[str]]:
 
 
 def extension(build: str, flags: list[str]) -> Extension:
-    module = Extension(
-        "hybridnet._core" if build == "baseline" else f"hybridnet._core_{build}",
-        ["hybridnet/_core.pyx"],
-        include_dirs=["hybridnet/cpu"],
-        depends=[str(path) for path in Path("hybridnet/cpu").glob("*.h")],
-        define_macros=[(f"BUILD_{build}", None), ALWAYS_INLINE],
-        extra_compile_args=FLAGS + OPENMP_COMPILE + flags,
-        extra_link_args=OPENMP_LINK,
-    )
-    return cythonize([module], build_dir=f"build/{build}")[0]
+    name = "hybridnet._core" if build == "baseline" else f"hybridnet._core_{build}"
+    (module,) = cythonize([Extension(name, ["hybridnet/_core.pyx"])], build_dir=f"build/{build}")
+    # Set afterwards, because cythonize gives all builds of one source the macros of the first.
+    module.define_macros = [(f"BUILD_{build}", None), ALWAYS_INLINE]
+    module.include_dirs = ["hybridnet/cpu"]
+    module.depends = ["setup.py", *map(str, Path("hybridnet/cpu").glob("*.h"))]
+    module.extra_compile_args = FLAGS + OPENMP_COMPILE + flags
+    module.extra_link_args = OPENMP_LINK
+    return module
 
 
 setup(
