@@ -132,17 +132,26 @@ def rewrite(outputs: Sequence[Value], rule: Rule, *, constants_too: bool = False
     order = in_order(outputs) if constants_too else in_order(outputs, is_variable)
     old_readers = count_readers(order, outputs)
     readers: Counter[Value] = Counter()
-    new: dict[Value | None, Value | None] = {None: None}
-    for old in order:
-        value = old
+
+    def change(old: Value, value: Value) -> Value:
         if old.op is not None and (constants_too or not old.is_constant):
-            operands = tuple([new[x] for x in old.operands])
-            value = old if operands == old.operands else old.replace(*operands)
             value = rule(value, lambda operand: readers[operand] <= 1)
-            value.label = value.label or old.label
-        new[old] = value
         readers[value] += old_readers[old]
-    return [value for old in outputs if (value := new[old]) is not None]
+        return value
+
+    return rebuild(order, outputs, change)
+
+
+def rebuild(
+    order: Iterable[Value], outputs: Sequence[Value], change: Callable[[Value, Value], Value]
+) -> list[Value]:
+    """Replace each value in turn by ``change(value, the same op on the replaced operands)``."""
+    new: dict[Value, Value] = {}
+    for old in order:
+        operands = tuple([new.get(x, x) for x in old.operands])
+        value = new[old] = change(old, old if operands == old.operands else old.replace(*operands))
+        value.label = value.label or old.label
+    return [new.get(old, old) for old in outputs]
 
 
 def evaluate(outputs: Sequence[Value], values_of: Callable[[Value], Array]) -> list[Array]:

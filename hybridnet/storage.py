@@ -52,11 +52,25 @@ class Version:
     It shares the storage's memory until something may write there, and is then given a copy.
     """
 
-    __slots__ = ("__weakref__", "is_current", "values")
+    __slots__ = ("__weakref__", "_shared", "is_current", "values")
 
-    def __init__(self, values: Array) -> None:
-        self.values = values
+    def __init__(self, memory: Array, size: int) -> None:
+        self.values = memory[:size]
+        self._shared: Array | None = memory
         self.is_current = True  # Known to be, without a comparison.
+
+    def holds(self, memory: Array, size: int) -> bool:
+        if self.values.size != size:
+            return False
+        return self._shared is memory or _same_bits(self.values, memory[:size])
+
+    def attach(self, memory: Array) -> None:
+        self.values, self._shared, self.is_current = memory[: self.values.size], memory, True
+
+    def detach(self) -> None:
+        if self._shared is not None:
+            self.values, self._shared = self.values.copy(), None
+        self.is_current = False
 
 
 class _Lease:
@@ -78,8 +92,8 @@ class Storage:
         self.size = size
         self.dtype = np.dtype(dtype)
         # If set, the values have yet to be computed: calling it returns them.
-        self.pending: Callable[[Storage], Array] | None = None
-        self.was_read = False  # By a script, since whoever wants to know last cleared it.
+        self.pending: Callable[[], Array] | None = None
+        self.was_read = False
         self.was_set = False  # Whether a script ever gave it an array.
         self._memory: Array | None = None
         self._borrowed: _Lease | None = None  # Holds the caller's array, if the memory is that.
@@ -91,6 +105,11 @@ class Storage:
         """Whether an array that a script holds can reach this memory."""
         return self._lease() is not None or self.is_borrowed
 
+    def is_watched(self) -> bool:
+        """Whether a script has read the values since it was last asked, or can at any time."""
+        was_read, self.was_read = self.was_read, False
+        return was_read or self._lease() is not None or self._borrowed is not None
+
     @property
     def is_borrowed(self) -> bool:
         """Whether the memory is a caller's array, and the caller still has a way to it."""
@@ -99,7 +118,7 @@ class Storage:
     def read(self) -> Array:
         """Return the memory, for the engine to read at once."""
         if self.pending is not None:
-            values = self.pending(self).reshape(-1)
+            values = self.pending().reshape(-1)
             self.write(overwrite=True)[: values.size] = values[: self.size]
         if self._memory is None:
             self._memory = aligned_zeros(self.size, self.dtype)
@@ -110,8 +129,8 @@ class Storage:
         if overwrite:
             self.pending = None
         memory = self.read()
-        if (version := self.touch()) is not None and version.values is memory:
-            version.values = memory.copy()
+        if (version := self._version()) is not None:
+            version.detach()
         return memory
 
     def view(self) -> Array:
@@ -124,24 +143,23 @@ class Storage:
         self.was_read = True
         return np.asarray(lease)
 
-    def touch(self) -> Version | None:
-        """Make whoever holds the latest version look again, and return that version."""
-        version = self._version()
-        if version is not None:
+    def touch(self) -> None:
+        """Make whoever holds the latest version look again."""
+        if (version := self._version()) is not None:
             version.is_current = False
-        return version
 
-    def version(self) -> Version:
-        """Return the present values: the same object as last time if they are the same."""
-        memory, version = self.read(), self._version()
-        if version is None or not (version.values is memory or _same_bits(version.values, memory)):
-            version = Version(memory)
+    def version(self, size: int) -> Version:
+        """Return the first ``size`` values: the same object as last time if they are the same."""
+        memory, version = self.with_room_for(size).read(), self._version()
+        if version is None or not version.holds(memory, size):
+            if version is not None:
+                version.detach()
+            version = Version(memory, size)
             self._version = weakref.ref(version)
-        version.is_current = not self.is_exposed
-        if version.is_current:
-            version.values = memory
-        elif version.values is memory:
-            version.values = memory.copy()
+        if self.is_exposed:
+            version.detach()
+        else:
+            version.attach(memory)
         return version
 
     def with_room_for(self, size: int) -> Self:
@@ -188,7 +206,7 @@ _SOLE_HOLDER_COUNT = _sole_holder_count()
 
 def _same_bits(a: Array, b: Array) -> bool:
     """Compare in pieces, to stay in cache and to stop at the first difference."""
-    if a.shape != b.shape or a.dtype != b.dtype:
+    if a.dtype != b.dtype:
         return False
     a, b, piece = a.view(np.uint32), b.view(np.uint32), 1 << 16
     return all((a[i : i + piece] == b[i : i + piece]).all() for i in range(0, a.size, piece))

@@ -86,7 +86,7 @@ class Tensor:
         return self._shaped(self._storage().write(overwrite=True))
 
     def version(self) -> Version:
-        return self._storage().version()
+        return self.storage.version(self.size)
 
     def get(self) -> Array:
         """Return a copy of the values."""

@@ -4,10 +4,11 @@ import os
 
 from hybridnet.cpu import copy, elementwise, pooling, reduction  # noqa: F401 (they register)
 from hybridnet.cpu.algorithms import select
+from hybridnet.cpu.bands import in_bands as arrange
 from hybridnet.cpu.steps import Steps as load  # noqa: N813
 from hybridnet.cpu.steps import core
 
-__all__ = ["core", "load", "select"]
+__all__ = ["arrange", "core", "load", "select"]
 
 # A forked child would wait for ever on OpenMP threads that only its parent has.
 os.register_at_fork(before=core().stop_threads)

@@ -17,7 +17,7 @@ from hybridnet.primitives.movement import constant, pad, permute, repeat, reshap
 _GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 
 # The cost model counts the time of one vector multiply-add as 1.
-_FETCH_COST = 14  # Bringing one vector of weights from memory, which arithmetic can overlap.
+_FETCH_COST = 32  # Bringing one vector of weights from memory, which arithmetic can overlap.
 _TRANSFORM_COST = 12  # Transforming one vector of a Winograd patch, in or out.
 _REARRANGE_COST = 2  # Moving one value into a channel of its own.
 

@@ -9,7 +9,7 @@ from hybridnet.cpu.packing import L2_FLOATS, Panels, cpu_op
 from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
 from hybridnet.cpu.window import window_of
 from hybridnet.graph import Op
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.schedule import Call, aligned
 from hybridnet.primitives.convolution import RESIDUAL
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
@@ -73,7 +73,8 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
     else:
         rows = max(96, int(L2_FLOATS / 2 / max(floats_per_pixel, 1)))
     blocks = ceil_div(pixels, rows)
-    if pixels >= 48 * threads or panels.total < threads:
+    shares_out_badly = panels.total < 4 * threads and panels.total % threads
+    if pixels >= 48 * threads or shares_out_badly:
         blocks = round_up(blocks, threads)  # Each thread keeps to its own part of the image.
     return min(blocks, pixels)
 
@@ -88,5 +89,10 @@ def _gemv(call: Call, threads: int) -> Iterator[Step]:
 
 @kernel(depthwise)
 def _depthwise(call: Call, threads: int) -> Iterator[Step]:
-    bound = core().depthwise({"window": window_of(call), "clamp": clamp_of(call)})
-    yield Step(bound, call.out.shape[0] * call.out.shape[1], [call.out, *call.operands])
+    batch, height, _, channels = call.out.shape
+    pointers_at = aligned(channels)
+    pointers = math.prod(call.value.attributes["kernel"]) * core().run_pixels
+    bound = core().depthwise(
+        {"window": window_of(call), "clamp": clamp_of(call), "pointers_at": pointers_at}
+    )
+    yield Step(bound, batch * height, [call.out, *call.operands], pointers_at + pointers * POINTER)

@@ -1,5 +1,8 @@
 # Depthwise convolution, with weights as (kernel height, kernel width, channels).
 # Operands: out, x, weights, bias, residual, slope. An item is one row of the output.
+#
+# Scratch holds a pixel of zeros, then a pointer to each input that a run of outputs reads.
+# Padding points at the zeros, so the loop over channels has no edge cases.
 
 cdef enum:
     RUN_PIXELS = 7  # Neighbouring outputs computed together, so that they share their loads.
@@ -7,100 +10,120 @@ cdef enum:
 cdef struct Depthwise:
     Window window
     Clamp clamp
+    Py_ssize_t pointers_at
+
+cdef struct OutputRun:
+    const float** inputs
+    const float* weights
+    float* out
+    Py_ssize_t pixels
+    Epilogue epilogue
 
 
-cdef inline void add_kernel_row(
-    vec* sums, const Window* w, const float* line, const float* weights, Py_ssize_t left,
-    Py_ssize_t n, int taps, int stride,
+cdef inline void point_at_run(
+    const float** inputs, const Window* w, const float* image, const float* zeros,
+    Py_ssize_t top, Py_ssize_t left, int taps, int stride,
 ) noexcept nogil:
-    """Add `taps` adjacent weights times their inputs to a run of outputs."""
-    cdef vec weight[5]
-    cdef vec value
-    cdef int tap, pixel, i
-    for tap in range(taps):
-        weight[tap] = vload_n(weights + tap * w.channels, n)
-    for i in range((RUN_PIXELS - 1) * stride + taps):
-        if <size_t>(left + i) < <size_t>w.width:
-            value = vload_n(line + (left + i) * w.channels, n)
-            for tap in range(taps):
-                pixel = (i - tap) // stride
-                if i >= tap and (i - tap) % stride == 0 and pixel < RUN_PIXELS:
-                    sums[pixel] += value * weight[tap]
-
-
-cdef inline void add_kernel_taps(
-    vec* sums, const Window* w, const float* line, const float* weights, Py_ssize_t left,
-    Py_ssize_t n,
-) noexcept nogil:
-    """The same for any width, stride and dilation, with no shared loads."""
-    cdef vec weight
-    cdef Py_ssize_t tap, pixel, column
-    for tap in range(w.kernel[1]):
-        weight = vload_n(weights + tap * w.channels, n)
-        for pixel in range(RUN_PIXELS):
-            column = left + pixel * w.stride[1] + tap * w.dilation[1]
-            if 0 <= column < w.width:
-                sums[pixel] += vload_n(line + column * w.channels, n) * weight
+    """With `taps`, a pointer for each column of a kernel row; else one for each tap and output."""
+    cdef Py_ssize_t row, i, x, y
+    cdef Py_ssize_t count = (RUN_PIXELS - 1) * stride + taps if taps else RUN_PIXELS * w.kernel[1]
+    for row in range(w.kernel[0]):
+        y = top + row * w.dilation[0]
+        for i in range(count):
+            x = left + (i if taps else i // RUN_PIXELS * w.dilation[1] + i % RUN_PIXELS * w.stride[1])
+            if <size_t>y < <size_t>w.height and <size_t>x < <size_t>w.width:
+                inputs[row * count + i] = image + (y * w.width + x) * w.channels
+            else:
+                inputs[row * count + i] = zeros
 
 
 cdef inline void depthwise_run(
-    const Window* w, const Epilogue* epilogue, float** operands, Py_ssize_t row, Py_ssize_t column,
-    const float* image, Py_ssize_t top, Py_ssize_t c, Py_ssize_t n, int taps, int stride,
+    const Window* w, const OutputRun* run, Py_ssize_t c, Py_ssize_t n, int taps, int stride
 ) noexcept nogil:
     cdef vec sums[RUN_PIXELS]
-    cdef Py_ssize_t i, y, pixel, left = column * w.stride[1] - w.pad[1]
-    cdef const float* line
-    cdef const float* weights
+    cdef vec weight[5]
+    cdef vec value
+    cdef const float** inputs = run.inputs
+    cdef const float* weights = run.weights + c
+    cdef Py_ssize_t _
+    cdef int i, tap, pixel
     for i in range(RUN_PIXELS):
-        sums[i] = load_bias(epilogue, c, n)
-    for i in range(w.kernel[0]):
-        y = top + i * w.dilation[0]
-        if 0 <= y < w.height:
-            line = image + y * w.width * w.channels + c
-            weights = operands[2] + i * w.kernel[1] * w.channels + c
-            if taps:
-                add_kernel_row(sums, w, line, weights, left, n, taps, stride)
-            else:
-                add_kernel_taps(sums, w, line, weights, left, n)
+        sums[i] = load_bias(&run.epilogue, c, n)
+    if taps:
+        for _ in range(taps):
+            for tap in range(taps):
+                weight[tap] = vload_n(weights + tap * w.channels, n)
+            for i in range((RUN_PIXELS - 1) * stride + taps):
+                value = vload_n(inputs[i] + c, n)
+                for tap in range(taps):
+                    pixel = (i - tap) // stride
+                    if i >= tap and (i - tap) % stride == 0 and pixel < RUN_PIXELS:
+                        sums[pixel] += value * weight[tap]
+            inputs += (RUN_PIXELS - 1) * stride + taps
+            weights += taps * w.channels
+    else:
+        for _ in range(w.kernel[0] * w.kernel[1]):
+            value = vload_n(weights, n)
+            for i in range(RUN_PIXELS):
+                sums[i] += vload_n(inputs[i] + c, n) * value
+            inputs += RUN_PIXELS
+            weights += w.channels
+
+    if run.pixels == RUN_PIXELS and not run.epilogue.residual and not run.epilogue.slope:
+        for i in range(RUN_PIXELS):  # The usual case, without a branch for each vector.
+            value = clamp(sums[i], run.epilogue.low, run.epilogue.high)
+            vstore_n(run.out + i * w.out_pitch + c, value, n)
+        return
     for i in range(RUN_PIXELS):
-        if column + i < w.out_width:
-            pixel = row * w.out_width + column + i
-            vstore_n(
-                operands[0] + pixel * w.out_pitch + c,
-                finish(epilogue, sums[i], pixel * w.channels, c, n), n,
-            )
+        if i < run.pixels:
+            value = finish(&run.epilogue, sums[i], i * w.channels, c, n)
+            vstore_n(run.out + i * w.out_pitch + c, value, n)
 
 
 cdef inline void depthwise_row(
-    const Depthwise* op, float** operands, Py_ssize_t row, int taps, int stride
+    const Depthwise* op, float** operands, Py_ssize_t row, float* scratch, int taps, int stride
 ) noexcept nogil:
     cdef Window w = op.window
-    cdef Epilogue epilogue = epilogue_at(operands, op.clamp, 0)
     cdef const float* image = operands[1] + row // w.out_height * w.height * w.width * w.channels
     cdef Py_ssize_t top = row % w.out_height * w.stride[0] - w.pad[0]
-    cdef Py_ssize_t column, c, whole = w.channels - w.channels % LANES
+    cdef Py_ssize_t column, pixel, c, whole = w.channels - w.channels % LANES
+    cdef OutputRun run
+    run.inputs, run.weights = <const float**>(scratch + op.pointers_at), operands[2]
+    run.epilogue = epilogue_at(operands, op.clamp, 0)
     for column from 0 <= column < w.out_width by RUN_PIXELS:
+        pixel = row * w.out_width + column
+        run.pixels = min(w.out_width - column, <Py_ssize_t>RUN_PIXELS)
+        run.out = operands[0] + pixel * w.out_pitch
+        run.epilogue.residual = optional(operands[4], pixel * w.channels)
+        point_at_run(
+            run.inputs, &w, image, scratch, top, column * w.stride[1] - w.pad[1], taps, stride
+        )
         for c from 0 <= c < whole by LANES:
-            depthwise_run(&w, &epilogue, operands, row, column, image, top, c, LANES, taps, stride)
+            depthwise_run(&w, &run, c, LANES, taps, stride)
         if whole < w.channels:
-            depthwise_run(
-                &w, &epilogue, operands, row, column, image, top, whole, w.channels - whole,
-                taps, stride,
-            )
+            depthwise_run(&w, &run, whole, w.channels - whole, taps, stride)
 
 
-cdef void depthwise_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
+cdef void depthwise_item(
+    const void* p, float** operands, Py_ssize_t item, Worker* worker
+) noexcept nogil:
     cdef const Depthwise* op = <const Depthwise*>p
-    cdef Py_ssize_t taps = op.window.kernel[1] if op.window.dilation[1] == 1 else 0
-    cdef Py_ssize_t stride = op.window.stride[1]
-    if taps == 3 and stride == 1:
-        depthwise_row(op, operands, item, 3, 1)
-    elif taps == 3 and stride == 2:
-        depthwise_row(op, operands, item, 3, 2)
-    elif taps == 5 and stride == 1:
-        depthwise_row(op, operands, item, 5, 1)
+    cdef const Window* w = &op.window
+    cdef Py_ssize_t taps = w.kernel[1] if w.dilation[1] == 1 and w.kernel[0] == w.kernel[1] else 0
+    if worker.cached < 0:
+        fill_run(worker.scratch, vzero(), w.channels)
+        worker.cached = 0
+    if taps == 3 and w.stride[1] == 1:
+        depthwise_row(op, operands, item, worker.scratch, 3, 1)
+    elif taps == 3 and w.stride[1] == 2:
+        depthwise_row(op, operands, item, worker.scratch, 3, 2)
+    elif taps == 5 and w.stride[1] == 1:
+        depthwise_row(op, operands, item, worker.scratch, 5, 1)
     else:
-        depthwise_row(op, operands, item, 0, 0)
+        depthwise_row(op, operands, item, worker.scratch, 0, 0)
+
+
+run_pixels = RUN_PIXELS
 
 
 def depthwise(Depthwise op):

@@ -31,6 +31,8 @@ def walk(shape: Shape, strides: Sequence[Strides]) -> tuple[list[Axis], int]:
     if transposed and axes[0][1][-1] > 1:
         axes.insert(1, axes.pop(transposed[0]))
         most_columns //= min(axes[1][0], 64)
+    elif axes[0][0] * axes[1][0] < ITEM_VALUES // 16:  # Too small an item: take the longest axis.
+        axes.insert(1, axes.pop(max(range(1, len(axes)), key=lambda i: axes[i][0])))
     columns = min(axes[0][0], round_up(most_columns, 16))
     rows = ITEM_VALUES // columns
     blocks = [columns, rows if rows < 16 else round_up(rows, 16), *[1] * (len(axes) - 2)]

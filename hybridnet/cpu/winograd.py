@@ -106,10 +106,8 @@ def _winograd(call: Call, threads: int) -> Iterator[Step]:
 def _blocks(panels: Panels, patches: int, input_pitch: int, threads: int) -> int:
     """Choose how many blocks of patches to make. Each block reads all the weights once."""
     fitting = L2_FLOATS // 2 // (panels.taps * (input_pitch + panels.pitch))
-    if panels.size <= L2_FLOATS // 2:
-        rows = min(max(fitting, 6), 12)
-    else:
-        rows = max(fitting, 28)
+    weights_stay_in_l2 = panels.size <= L2_FLOATS // 2
+    rows = min(max(fitting, 6), 12) if weights_stay_in_l2 else max(fitting, 28)
     blocks = ceil_div(patches, rows)
     if blocks > 1 or panels.total < threads:
         blocks = round_up(blocks, threads)

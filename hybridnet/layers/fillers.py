@@ -31,7 +31,7 @@ class Filler:
         if kind == "bilinear" and (len(shape) != 4 or shape[2] != shape[3]):
             raise ModelError(f"a bilinear filler needs square kernels, not the shape {shape}.")
 
-    def __call__(self, _: object = None) -> Array:
+    def __call__(self) -> Array:
         if not math.prod(self.shape):
             return np.zeros(self.shape, np.float32)
         values = _KINDS[self.spec.type](self.spec, self.shape, np.random.default_rng(self._seed))

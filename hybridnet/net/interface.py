@@ -18,7 +18,6 @@ from hybridnet.errors import ModelError, ShapeError, UnknownNameError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import write_weights
 from hybridnet.formats.prototxt import read_definition
-from hybridnet.graph import in_order
 from hybridnet.layers import Layer, Source
 from hybridnet.layers.sources import MemoryData
 from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
@@ -153,14 +152,12 @@ class Net:
 
     def describe(self) -> list[LayerSummary]:
         given = {name: self._blobs_by_name[name].shape for name in self._structure.feeds}
-        trace, counted, summaries = Trace(self._structure.memory_of, given), set(), []
+        trace, summaries = Trace(self._structure.memory_of, given), []
         for layer in self._structure.layers:
             with self._structure.blaming(layer.spec):
-                tops = trace.add(layer)
-            new = [x for x in in_order(tops, lambda x: x not in counted) if x not in counted]
-            counted.update(new)
-            flops = sum(x.op.flops(x) for x in new if x.op and x.op.flops)
-            shapes, parameters = [x.shape for x in tops], sum(blob.size for blob in layer.blobs)
+                flops = sum(x.op.flops(x) for x in trace.add(layer) if x.op and x.op.flops)
+            shapes = [trace.shapes[name] for name in layer.top_names]
+            parameters = sum(blob.size for blob in layer.blobs)
             summaries.append(LayerSummary(layer.name, layer.type, shapes, parameters, flops))
         return summaries
 

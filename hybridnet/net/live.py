@@ -4,8 +4,9 @@ A plan writes only the blobs that the script is likely to look at. Each other bl
 promise to compute it, from the inputs and weights of this pass, if anything ever reads it.
 """
 
-import weakref
+import functools
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from hybridnet.layers import HostLayer, Layer
 from hybridnet.net.engine import Engine, Stage
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Weights
-from hybridnet.storage import Array, Storage, Version, aligned_empty
+from hybridnet.storage import Array, Version, aligned_empty
 
 
 def run_on_blobs(
@@ -43,27 +44,26 @@ def _run_stage(
     inputs = []
     for memory, value in trace.inputs.items():
         storage = blobs[memory].storage
-        inputs.append(storage.with_room_for(value.size).version())
+        inputs.append(storage.version(value.size))
         storage.was_read = True
     for name, shape in trace.shapes.items():
         if blobs[name].shape != shape:
             blobs[name].resize(shape)
 
-    outputs, skipped = {}, {}
+    outputs, skipped = {}, []
     for memory, value in trace.values.items():
         storage = blobs[memory].storage
-        if storage.was_read or memory in wanted or memory in stage.handed_on or storage.is_exposed:
+        if storage.is_watched() or memory in wanted or memory in stage.handed_on:
             outputs[memory] = storage.with_room_for(value.size).write(overwrite=True)
-            storage.was_read = False
         else:
-            skipped[memory] = storage
+            skipped.append(memory)
     # Only now do the versions hold copies of any inputs that are about to be overwritten.
     arrays = [version.values for version in inputs]
     engine.compute(trace, _apart_from(outputs.values(), arrays), outputs, weights)
 
-    replay = _Replay(engine, trace, inputs, weights, skipped)
-    for storage in skipped.values():
-        storage.pending = replay
+    replay = _Replay(engine, trace, inputs, weights, skipped).values_of
+    for memory in skipped:
+        blobs[memory].storage.pending = functools.partial(replay, memory)
 
 
 def _apart_from(outputs: Collection[Array], inputs: list[Array]) -> list[Array]:
@@ -71,36 +71,24 @@ def _apart_from(outputs: Collection[Array], inputs: list[Array]) -> list[Array]:
     return [x.copy() if any(np.may_share_memory(x, y) for y in outputs) else x for x in inputs]
 
 
+@dataclass
 class _Replay:
     """Computes the blobs that one pass skipped."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        trace: Trace,
-        inputs: list[Version],
-        weights: Weights,
-        skipped: Mapping[str, Storage],
-    ) -> None:
-        self._engine, self._trace, self._inputs, self._weights = engine, trace, inputs, weights
-        self._skipped = {memory: weakref.ref(storage) for memory, storage in skipped.items()}
-        self._computed: dict[str, Array] = {}
-        self._has_run = False
+    engine: Engine
+    trace: Trace
+    inputs: list[Version]
+    weights: Weights
+    waiting: list[str]
+    computed: dict[str, Array] | None = None
 
-    def __call__(self, storage: Storage) -> Array:
-        waiting = {
-            memory: other
-            for memory, reference in self._skipped.items()
-            if (other := reference()) is not None and other.pending is self
-        }
-        memory = next(memory for memory, other in waiting.items() if other is storage)
-        if memory not in self._computed:
+    def values_of(self, memory: str) -> Array:
+        if self.computed is None or memory not in self.computed:
             # A script that reads a second blob often reads them all: one pass serves the rest.
-            self._compute(waiting if self._has_run else [memory])
-        return self._computed.pop(memory)
-
-    def _compute(self, memories: Collection[str]) -> None:
-        outputs = {name: aligned_empty(self._trace.values[name].shape) for name in memories}
-        arrays = [version.values for version in self._inputs]
-        self._engine.compute(self._trace, arrays, outputs, self._weights)
-        self._computed, self._has_run = outputs, True
+            memories = [memory] if self.computed is None else self.waiting
+            outputs = {name: aligned_empty(self.trace.values[name].shape) for name in memories}
+            arrays = [version.values for version in self.inputs]
+            self.engine.compute(self.trace, arrays, outputs, self.weights)
+            self.computed = outputs
+        self.waiting.remove(memory)
+        return self.computed.pop(memory)

@@ -26,6 +26,9 @@ class Executable(Protocol):
 
 
 class Backend(Protocol):
+    def arrange(self, outputs: Sequence[Value], threads: int) -> list[Value]:
+        """Return the same results, with the work in an order that suits this device."""
+
     def select(self, value: Value) -> Value:
         """Return the value as ops that have kernels here, choosing algorithms by shape."""
 

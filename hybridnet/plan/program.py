@@ -57,7 +57,7 @@ class Plan:
         self.device, self.threads = device, threads
         backend = backend_for(device)
         outputs = rewrite(
-            outputs if for_constants else optimise(outputs),
+            outputs if for_constants else backend.arrange(optimise(outputs), threads),
             lambda value, _: backend.select(value),
             constants_too=for_constants,
         )
