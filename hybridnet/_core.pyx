@@ -28,6 +28,7 @@ cdef enum:
 cdef struct Worker:
     float* scratch  # This thread's own, aligned to a cache line.
     Py_ssize_t cached  # A kernel's note of what its scratch holds; -1 when a step begins.
+    float density  # The share of nonzero values in the rows that scratch points to.
     bint refused  # Set by a kernel that met an index out of range.
 
 # Operands are the output and then the inputs; an absent one is NULL.
@@ -72,7 +73,7 @@ cdef void work_through(Run* run) noexcept nogil:
     cdef Py_ssize_t* cursor
     cdef const Step* step
     cdef float* operands[MAX_OPERANDS]
-    cdef Worker worker = Worker(run.scratch + me * run.scratch_size, -1, False)
+    cdef Worker worker = Worker(run.scratch + me * run.scratch_size, -1, 1, False)
     cdef uint64_t callers_mode = get_float_mode()
     set_float_mode(callers_mode | FLUSH_DENORMALS)
 

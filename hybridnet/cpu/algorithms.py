@@ -12,7 +12,9 @@ from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
 from hybridnet.primitives.convolution import conv, linear
 from hybridnet.primitives.elementwise import scale_shift
-from hybridnet.primitives.movement import constant, pad, permute, repeat, reshape, take
+from hybridnet.primitives.movement import constant, joined, pad, padded, permute, repeat, reshape, take
+from hybridnet.primitives.pooling import pool, roi_pool
+from hybridnet.primitives.reduction import lrn
 
 _GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 
@@ -20,6 +22,7 @@ _GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many who
 _FETCH_COST = 32  # Bringing one vector of weights from memory, which arithmetic can overlap.
 _TRANSFORM_COST = 12  # Transforming one vector of a Winograd patch, in or out.
 _REARRANGE_COST = 2  # Moving one value into a channel of its own.
+_RECTIFIED_DENSITY = 0.7  # The share of the products that a tile cannot skip after a ReLU.
 
 
 def select(value: Value) -> Value:
@@ -76,7 +79,17 @@ def _select_conv(value: Value, flops: int) -> Value:
     if x.shape == (1, 1, 1, inputs):
         panels = Panels.of(weights, groups, _GEMV_WIDTH)
         return using(gemv, x, packed(weights, panels), panels=panels)
-    return using(direct, x, packed(weights, panels), panels=panels, pad=(0, 0, 0, 0))
+    more = {"panels": panels, "pad": (0, 0, 0, 0), "skips_zeros": _is_rectified(x)}
+    return using(direct, x, packed(weights, panels), **more)
+
+
+def _is_rectified(x: Value, depth: int = 8) -> bool:
+    """Whether the values come from a ReLU, through ops that keep zeros."""
+    if x.op is None or depth == 0:
+        return False
+    if x.op.view or x.op in (joined, padded, pool, roi_pool, lrn):
+        return _is_rectified(x.operands[0], depth - 1)
+    return x.attributes.get("low") == 0
 
 
 def _best_side(value: Value) -> tuple[float, int]:
@@ -88,10 +101,11 @@ def _best_side(value: Value) -> tuple[float, int]:
     # Weights that are not constant must be laid out again on every pass.
     preparing = 0 if weights.is_constant else _TRANSFORM_COST
 
-    def products(rows: int, taps: int) -> float:
+    def products(rows: float, taps: int) -> float:
         return taps * inputs * out_vectors * (max(rows, _FETCH_COST) + preparing)
 
-    options = [(products(math.prod(value.shape[:3]), height * width), 0)]
+    density = _RECTIFIED_DENSITY if _is_rectified(value.operands[0]) else 1
+    options = [(products(math.prod(value.shape[:3]) * density, height * width), 0)]
     if height == width and attributes["stride"] == attributes["dilation"] == (1, 1):
         for side, out_side in core().winograd_shapes:
             if side - out_side + 1 == height:

@@ -21,6 +21,8 @@ cdef struct Direct:
     const Segment* segments
     Py_ssize_t segment_count
     Py_ssize_t sweeps  # A panel too deep for L2 is used a share of its segments at a time.
+    Py_ssize_t tile_rows
+    Py_ssize_t masks_at  # In scratch, after the row pointers; 0 if zeros are not worth skipping.
 
 
 cdef inline Epilogue epilogue_at(
@@ -60,18 +62,25 @@ cdef void direct_item(
     cdef Panel panel = panel_at(&op.panels, item % panels)
     cdef Py_ssize_t sweep, s, begin, end
     cdef const float* following = operands[2] + panel.offset
+    cdef Tiling tiles = tiling(rows, op.tile_rows)
+    cdef uint64_t* masks = <uint64_t*>(worker.scratch + op.masks_at)
     cdef Product product
 
     product.rows = <const float**>worker.scratch
-    if worker.cached != block:
-        point_at_windows(product.rows, w, operands[1], first, rows)
-        worker.cached = block
     product.shift, product.width = panel.group * op.panels.inputs, panel.width
+    product.segments, product.segment_count = op.segments, op.segment_count
+    if worker.cached // op.panels.groups != block or worker.cached < 0:
+        point_at_windows(product.rows, w, operands[1], first, rows)
+    if worker.cached != block * op.panels.groups + panel.group:
+        worker.density = find_nonzero(masks, &product, tiles) if op.masks_at else 1
+        worker.cached = block * op.panels.groups + panel.group
     product.out, product.out_pitch = operands[0] + first * w.out_pitch + panel.channel, w.out_pitch
     for sweep in range(op.sweeps):
         begin = share_start(op.segment_count, op.sweeps, sweep)
         end = share_start(op.segment_count, op.sweeps, sweep + 1)
         product.segments, product.segment_count = op.segments + begin, end - begin
+        product.nonzero = masks + begin if op.masks_at else NULL
+        product.nonzero_pitch = op.segment_count
         product.weights = following
         for s in range(begin, end):
             following += op.segments[s].length * panel.pitch
@@ -86,15 +95,17 @@ cdef void direct_item(
         if sweep < op.sweeps - 1:
             product.epilogue.slope = NULL
             product.epilogue.low, product.epilogue.high = -INFINITY, INFINITY
-        multiply(product, rows)
+        multiply(product, tiles, worker.density)
 
 
 def direct(
     Window window, Clamp clamp, Panels panels, Py_ssize_t blocks,
-    const Py_ssize_t[:, ::1] segments, Py_ssize_t sweeps,
+    const Py_ssize_t[:, ::1] segments, Py_ssize_t sweeps, Py_ssize_t tile_rows,
+    Py_ssize_t masks_at,
 ):
     cdef Direct op = Direct(
-        window, clamp, panels, blocks, <const Segment*>&segments[0, 0], segments.shape[0], sweeps
+        window, clamp, panels, blocks, <const Segment*>&segments[0, 0], segments.shape[0], sweeps,
+        tile_rows, masks_at,
     )
     kernel = bind(direct_item, &op, sizeof(op))
     kernel.table = segments

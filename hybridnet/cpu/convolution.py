@@ -14,6 +14,8 @@ from hybridnet.primitives.convolution import RESIDUAL
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _SWEEP_FLOATS = L2_FLOATS // 4  # Weights in use; as many again are being prefetched.
+_MASK_BITS = 64
+_SKIPPING_ROWS = 6  # A taller tile has fewer channels that are zero in all its rows.
 
 
 def convolution_op(name: str) -> Op:
@@ -43,8 +45,14 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
     pixels = math.prod(call.out.shape[:3])
     blocks = _blocks(call, panels, pixels, threads)
     table = np.array(segments, np.intp)
-    bound = core().direct(window, clamp_of(call), panels._asdict(), blocks, table, sweeps)
-    scratch = ceil_div(pixels, blocks) * POINTER
+    rows, tile_rows = ceil_div(pixels, blocks), panels.tile_rows
+    scratch, masks_at = rows * POINTER, 0
+    if call.value.attributes["skips_zeros"]:
+        tile_rows = min(tile_rows, _SKIPPING_ROWS) if panels.pitch > core().lanes else tile_rows
+        scratch, masks_at = scratch + ceil_div(rows, tile_rows) * len(segments) * POINTER, scratch
+    bound = core().direct(
+        window, clamp_of(call), panels._asdict(), blocks, table, sweeps, tile_rows, masks_at
+    )
     yield Step(bound, blocks * panels.total, [call.out, *call.operands], scratch)
 
 
@@ -55,13 +63,15 @@ def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]
     length = panels.inputs
     if panels.groups == 1 and dilation[1] == 1:  # A row of the kernel is one stretch.
         columns, length = 1, columns * length
-    pieces = ceil_div(at_least, rows * columns)
-    cuts = [length * piece // pieces for piece in range(pieces + 1)]
+    longest = max(1, length // ceil_div(at_least, rows * columns))
+    if call.value.attributes["skips_zeros"]:
+        longest = min(longest, _MASK_BITS)
+    starts = range(0, length, longest)
     return [
-        ((y * dilation[0] * width + x * dilation[1]) * channels + cuts[i], cuts[i + 1] - cuts[i])
+        ((y * dilation[0] * width + x * dilation[1]) * channels + start, min(longest, length - start))
         for y in range(rows)
         for x in range(columns)
-        for i in range(pieces)
+        for start in starts
     ]
 
 

@@ -45,6 +45,10 @@ class Panels(NamedTuple):
         return round_up(ceil_div(self.outputs, self.per_group), core().lanes)
 
     @property
+    def tile_rows(self) -> int:
+        return int(min(core().tile_rows, core().accumulators * core().lanes // self.pitch))
+
+    @property
     def size(self) -> int:
         return self.groups * round_up(self.outputs, core().lanes) * self.taps * self.inputs
 

@@ -60,17 +60,20 @@ INLINE vec vif_less(vec a, vec b, vec yes, vec no) {
 }
 
 /* vmax and vmin give their second operand when either is NaN.
+ * vnonzero_lanes has bit i set if any bit of lane i is.
  * vload_n and vstore_n touch the first min(n, LANES) floats, n >= 1; other lanes load as zero. */
 #if defined(BUILD_avx512)
 INLINE vec vmax(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec vsqrt(vec a) { return _mm512_sqrt_ps(a); }
+INLINE uint64_t vnonzero_lanes(ivec a) { return _mm512_test_epi32_mask((__m512i)a, (__m512i)a); }
 INLINE vec load_part(const float *p, int n) { return _mm512_maskz_loadu_ps((1u << n) - 1, p); }
 INLINE void store_part(float *p, vec v, int n) { _mm512_mask_storeu_ps(p, (1u << n) - 1, v); }
 #elif defined(BUILD_avx2)
 INLINE vec vmax(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec vsqrt(vec a) { return _mm256_sqrt_ps(a); }
+INLINE uint64_t vnonzero_lanes(ivec a) { return _mm256_movemask_ps((vec)(a != 0)); }
 INLINE __m256i first_lanes(int n) { return (__m256i)((ivec){EACH_PAIR(LANE_PAIR)} < n); }
 INLINE vec load_part(const float *p, int n) { return _mm256_maskload_ps(p, first_lanes(n)); }
 INLINE void store_part(float *p, vec v, int n) { _mm256_maskstore_ps(p, first_lanes(n), v); }
@@ -87,6 +90,10 @@ INLINE vec vsqrt(vec a) {
     return a;
 }
 #endif
+INLINE uint64_t vnonzero_lanes(ivec a) {
+    ivec bits = (a != 0) & (ivec){1, 2, 4, 8};
+    return bits[0] | bits[1] | bits[2] | bits[3];
+}
 INLINE vec load_part(const float *p, int n) { return (vec){p[0], n > 1 ? p[1] : 0, n > 2 ? p[2] : 0}; }
 INLINE void store_part(float *p, vec v, int n) {
     p[0] = v[0];
@@ -97,6 +104,9 @@ INLINE void store_part(float *p, vec v, int n) {
 
 INLINE vec vload_n(const float *p, ptrdiff_t n) { return n >= LANES ? vload(p) : load_part(p, n); }
 INLINE void vstore_n(float *p, vec v, ptrdiff_t n) { n >= LANES ? vstore(p, v) : store_part(p, v, n); }
+
+INLINE ptrdiff_t lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
+INLINE ptrdiff_t count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
 
 /* Hints, safe on any address. */
 INLINE void prefetch_l1(const void *p) { __builtin_prefetch(p, 0, 3); }
@@ -128,7 +138,8 @@ INLINE void set_float_mode(uint64_t mode) {}
 /* The builds that this CPU and its operating system can run, narrowest first. */
 INLINE const char *runnable_builds(void) {
 #if defined(__x86_64__)
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return "baseline";
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi")) return "baseline";
     int wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
     return wide ? "baseline avx2 avx512" : "baseline avx2";

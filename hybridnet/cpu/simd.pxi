@@ -22,6 +22,9 @@ cdef extern from "simd.h" nogil:
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
     vec vsqrt(vec a)
+    uint64_t vnonzero_lanes(ivec a)
+    Py_ssize_t lowest_bit(uint64_t bits)
+    Py_ssize_t count_bits(uint64_t bits)
 
     void prefetch_l1(const void* p)
     void prefetch_l2(const void* p)

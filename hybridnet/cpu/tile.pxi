@@ -3,12 +3,19 @@
 # It multiplies rows of activations by one *panel* of packed weights. A row is read through its
 # own pointer, as a list of segments, so a convolution needs no im2col. The panel holds, for each
 # of the row's values in turn, up to PANEL_VECTORS whole vectors of output channels.
+#
+# After a ReLU, neighbouring pixels tend to be zero in the same channels. A tile can skip the
+# values that are zero in all its rows, which in trained nets is about a third of them.
 
 cdef enum:
     TILE_ROWS = 8  # More row pointers than this do not fit the integer registers.
 
 cdef struct Segment:
     Py_ssize_t offset, length
+
+cdef struct Tiling:
+    Py_ssize_t count, rows
+    Py_ssize_t taller  # This many come first, with one more row.
 
 cdef struct Epilogue:
     # What follows the products: + bias + residual, then a leaky slope or else a clamp.
@@ -22,6 +29,8 @@ cdef struct Product:
     Py_ssize_t shift  # Added to each row pointer.
     const Segment* segments
     Py_ssize_t segment_count
+    const uint64_t* nonzero  # If set, the values to use: a mask for each segment of each tile.
+    Py_ssize_t nonzero_pitch
     const float* weights
     Py_ssize_t width  # Output channels; the last vector may be partial.
     float* out
@@ -48,41 +57,61 @@ cdef inline vec finish(
     return leak(x, vload_n(e.slope + channel, n)) if e.slope else clamp(x, e.low, e.high)
 
 
+cdef inline void add_products(
+    vec (*sums)[PANEL_VECTORS], const float** row, Py_ssize_t k, const float* weights,
+    const char* ahead, int rows, int vectors,
+) noexcept nogil:
+    cdef vec weight[PANEL_VECTORS]
+    cdef vec value
+    cdef int r, v
+    for v in range(vectors):
+        weight[v] = vload(weights + v * LANES)
+    prefetch_l2(ahead)
+    if vectors * LANES > 2 * LINE:
+        prefetch_l2(ahead + 64)
+    for r in range(rows):
+        value = vsplat(row[r][k])
+        for v in range(vectors):
+            sums[r][v] += value * weight[v]
+
+
 cdef inline void multiply_tiles(Product* p, Py_ssize_t tiles, int rows, int vectors) noexcept nogil:
     """Compute tiles of rows x vectors, both constants, and advance `p` past them."""
     cdef vec sums[TILE_ROWS][PANEL_VECTORS]
-    cdef vec weight[PANEL_VECTORS]
     cdef const float* row[TILE_ROWS]
     cdef vec value
     cdef const float* weights
     cdef const char* ahead = p.ahead
-    cdef Py_ssize_t tile, s, k, ahead_step = p.ahead_step
+    cdef uint64_t remaining
+    cdef Py_ssize_t _, s, k, ahead_step = p.ahead_step, pitch = vectors * LANES
     cdef Py_ssize_t last = p.width - (vectors - 1) * LANES
     cdef int r, v
     if vectors > PANEL_VECTORS or rows * vectors > ACCUMULATORS:
         return  # Never called; this keeps it from being compiled.
 
-    for tile in range(tiles):
+    for _ in range(tiles):
         for v in range(vectors):
             value = load_bias(&p.epilogue, v * LANES, last if v == vectors - 1 else LANES)
             for r in range(rows):
                 sums[r][v] = value
-        for r in range(rows):
-            row[r] = p.rows[r] + p.shift
         weights = p.weights
         for s in range(p.segment_count):
-            for k in range(p.segments[s].offset, p.segments[s].offset + p.segments[s].length):
-                for v in range(vectors):
-                    weight[v] = vload(weights + v * LANES)
-                weights += vectors * LANES
-                prefetch_l2(ahead)
-                if vectors * LANES > 2 * LINE:
-                    prefetch_l2(ahead + 64)
-                ahead += ahead_step
-                for r in range(rows):
-                    value = vsplat(row[r][k])
-                    for v in range(vectors):
-                        sums[r][v] += value * weight[v]
+            for r in range(rows):
+                row[r] = p.rows[r] + p.shift + p.segments[s].offset
+            if p.nonzero:
+                remaining = p.nonzero[s]
+                while remaining:
+                    k = lowest_bit(remaining)
+                    remaining &= remaining - 1
+                    add_products(sums, row, k, weights + k * pitch, ahead, rows, vectors)
+                    ahead += ahead_step
+            else:
+                for k in range(p.segments[s].length):
+                    add_products(sums, row, k, weights + k * pitch, ahead, rows, vectors)
+                    ahead += ahead_step
+            weights += p.segments[s].length * pitch
+        if p.nonzero:
+            p.nonzero += p.nonzero_pitch
 
         if p.epilogue.residual:
             for r in range(rows):
@@ -140,12 +169,40 @@ cdef void with_constant_shape(Product* p, Py_ssize_t tiles, int rows, int vector
         with_constant_rows(p, tiles, rows, 4)
 
 
-cdef inline void multiply(Product p, Py_ssize_t rows) noexcept nogil:
-    """Compute `rows` rows, spread evenly over tiles because a short last tile would be slow."""
+cdef inline Tiling tiling(Py_ssize_t rows, Py_ssize_t tallest) noexcept nogil:
+    """Spread the rows evenly over tiles, because a short last tile would be slow."""
+    cdef Py_ssize_t tiles = (rows + tallest - 1) // tallest
+    return Tiling(tiles, rows // tiles, rows % tiles)
+
+
+cdef inline void multiply(Product p, Tiling tiles, float density) noexcept nogil:
+    """`density` is the share of the products that `p.nonzero` leaves to do."""
     cdef int vectors = (p.width + LANES - 1) // LANES
-    cdef int tallest = min(<int>TILE_ROWS, ACCUMULATORS // vectors)
-    cdef Py_ssize_t tiles = (rows + tallest - 1) // tallest, taller = rows % tiles
-    p.ahead_step = min((vectors * sizeof(vec) + tiles - 1) // tiles, <size_t>128)
-    if taller:
-        with_constant_shape(&p, taller, rows // tiles + 1, vectors)
-    with_constant_shape(&p, tiles - taller, rows // tiles, vectors)
+    p.ahead_step = <Py_ssize_t>min(vectors * sizeof(vec) / (tiles.count * density) + 1, 128)
+    if tiles.taller:
+        with_constant_shape(&p, tiles.taller, tiles.rows + 1, vectors)
+    with_constant_shape(&p, tiles.count - tiles.taller, tiles.rows, vectors)
+
+
+cdef float find_nonzero(uint64_t* nonzero, const Product* p, Tiling tiles) noexcept nogil:
+    """Fill the masks for `Product.nonzero`, and return the share of their bits that are set."""
+    cdef const float** rows = p.rows
+    cdef Py_ssize_t tile, height, s, k, r, at, length, found = 1, total = 1
+    cdef uint64_t mask
+    cdef ivec bits
+    for tile in range(tiles.count):
+        height = tiles.rows + (tile < tiles.taller)
+        for s in range(p.segment_count):
+            at, length, mask = p.shift + p.segments[s].offset, p.segments[s].length, 0
+            for k from 0 <= k < length by LANES:
+                bits = vbits(vzero())
+                for r in range(height):
+                    bits |= vbits(vload_n(rows[r] + at + k, length - k))
+                mask |= vnonzero_lanes(bits) << k
+            nonzero[tile * p.segment_count + s] = mask
+            found, total = found + count_bits(mask), total + length
+        rows += height
+    return <float>found / total
+
+
+tile_rows = TILE_ROWS

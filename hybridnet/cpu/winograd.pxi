@@ -21,6 +21,7 @@ cdef struct Winograd:
     Coefficients coefficients
     int side, out_side
     Py_ssize_t blocks  # Of patches. An item is one block by one panel.
+    Py_ssize_t tile_rows
     # Scratch: row pointers, a pixel of zeros, then `side * side` planes of inputs and of products.
     Py_ssize_t zeros_at, inputs_at, products_at
     Py_ssize_t input_pitch, input_plane, product_plane
@@ -175,7 +176,7 @@ cdef inline void winograd_block(
         transform_patches(op, operands[1], worker.scratch, first, count, side)
         worker.cached = block
     product.rows = <const float**>worker.scratch
-    product.segments, product.segment_count = &channels, 1
+    product.segments, product.segment_count, product.nonzero = &channels, 1, NULL
     product.width = product.out_pitch = product.residual_pitch = panel.pitch
     product.epilogue = Epilogue(NULL, NULL, NULL, -INFINITY, INFINITY)
     for point in range(side * side):
@@ -183,7 +184,7 @@ cdef inline void winograd_block(
         product.weights = operands[2] + panel.offset + point * size
         product.ahead = <const char*>(product.weights + size)
         product.out = products + point * op.product_plane
-        multiply(product, count)
+        multiply(product, tiling(count, op.tile_rows), 1)
     finish_patches(op, operands, products, panel, first, count, side, out_side)
 
 

@@ -91,6 +91,7 @@ def _winograd(call: Call, threads: int) -> Iterator[Step]:
             "side": side,
             "out_side": out_side,
             "blocks": blocks,
+            "tile_rows": panels.tile_rows,
             "zeros_at": zeros_at,
             "inputs_at": inputs_at,
             "products_at": products_at,
