@@ -1,6 +1,8 @@
 """Blob: a tensor with pycaffe's interface."""
 
 import functools
+from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +14,8 @@ from hybridnet.tensor import Tensor, as_numbers
 
 class Blob(Tensor):
     """A net's activation or weight. ``data`` and ``diff`` are live, writable views."""
+
+    shape_changes: ClassVar[int] = 0  # Of all blobs: while it stands still, no shape needs a check.
 
     @functools.cached_property
     def gradient(self) -> Tensor:
@@ -39,7 +43,14 @@ class Blob(Tensor):
         self.resize(np.ravel(sizes[0]) if len(sizes) == 1 and np.ndim(sizes[0]) else sizes)
 
     def set(self, array: ArrayLike, force_gpu: bool = False) -> None:
-        super().set(as_numbers(array), force_gpu)
+        values = as_numbers(array)
+        Blob.shape_changes += values.shape != self.shape
+        super().set(values, force_gpu)
+
+    def resize(self, shape: Iterable[int]) -> None:
+        if (shape := tuple(shape)) != self.shape:
+            Blob.shape_changes += 1
+            super().resize(shape)
 
     @property
     def count(self) -> int:

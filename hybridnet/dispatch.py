@@ -9,7 +9,8 @@ import numpy as np
 from hybridnet.device import CPU, thread_count
 from hybridnet.errors import DeviceError, ShapeError
 from hybridnet.graph import Value, leaf
-from hybridnet.plan import Plan, Weights, Workspaces
+from hybridnet.plan import Plan, Region, Weights, Workspaces
+from hybridnet.primitives.movement import Ranges
 from hybridnet.tensor import Shape, Tensor
 
 _workspaces = Workspaces()
@@ -27,9 +28,13 @@ def dispatch(
     function: Callable[..., Value],
     operands: Sequence[Tensor],
     out: Tensor | None = None,
+    region: Ranges | None = None,
     **attributes: Any,
 ) -> Tensor:
-    """Run ``function(*operands, **attributes)`` now, as a plan that is kept for the next call."""
+    """Run ``function(*operands, **attributes)`` now, as a plan that is kept for the next call.
+
+    With a ``region``, the result replaces only that part of ``out``.
+    """
     tensors = [*operands] if out is None else [*operands, out]
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
@@ -37,14 +42,15 @@ def dispatch(
         if tensor.dtype != np.float32:
             raise ShapeError(f"Ops take float32 tensors, not {tensor.dtype}.")
     shapes = tuple([tensor.shape for tensor in operands])
-    plan, constants, shape = _plan(function, shapes, device_for(tensors), **attributes)
+    part = Region(out.shape, region) if out is not None and region is not None else None
+    plan, constants, shape = _plan(function, shapes, part, device_for(tensors), **attributes)
     if out is None:
         out = Tensor.zeros(shape)
-    elif out.shape != shape:
+    elif part is None and out.shape != shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has {shape}.")
 
     inputs = [tensor.read() for tensor in operands]
-    result = out.write()
+    result = out.write(overwrite=part is None)
     if any(np.may_share_memory(result, array) for array in inputs):
         inputs = [x.copy() if np.may_share_memory(result, x) else x for x in inputs]
     plan.run(inputs, [result], constants, _workspaces)
@@ -53,9 +59,13 @@ def dispatch(
 
 @functools.lru_cache(maxsize=256)
 def _plan(
-    function: Callable[..., Value], shapes: tuple[Shape, ...], device: str, **attributes: Any
+    function: Callable[..., Value],
+    shapes: tuple[Shape, ...],
+    region: Region | None,
+    device: str,
+    **attributes: Any,
 ) -> tuple[Plan, Any, Shape]:
     inputs = [leaf(index, shape) for index, shape in enumerate(shapes)]
     result = function(*inputs, **attributes)
-    plan = Plan(inputs, [result], device, thread_count())
+    plan = Plan(inputs, [result], device, thread_count(), region=region)
     return plan, Weights([]).bound_to(plan), result.shape

@@ -42,7 +42,7 @@ def _aligned(allocate: Callable[..., Array], size: int, dtype: DTypeLike) -> Arr
         raise ShapeError(
             f"Cannot allocate {length / 2**30:.1f} GiB. Use a smaller batch or input."
         ) from None
-    start = -raw.ctypes.data % alignment
+    start = -raw.__array_interface__["data"][0] % alignment
     return raw[start : start + length].view(dtype)
 
 

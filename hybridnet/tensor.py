@@ -60,7 +60,7 @@ class Tensor:
     def zeros(cls, shape: Iterable[int]) -> Self:
         """Return a float32 tensor whose memory is allocated when it is first used."""
         tensor = cls.__new__(cls)
-        tensor.storage, tensor.device = Storage(), CPU
+        tensor.storage, tensor.device, tensor.shape = Storage(), CPU, (0,)
         tensor.resize(shape)
         return tensor
 
@@ -81,9 +81,9 @@ class Tensor:
         """Return the values, for the engine to read at once. Scripts use ``np.asarray``."""
         return self._shaped(self._storage().read())
 
-    def write(self) -> Array:
-        """Return the memory, for the engine to overwrite at once."""
-        return self._shaped(self._storage().write(overwrite=True))
+    def write(self, *, overwrite: bool = True) -> Array:
+        """Return the memory, for the engine to write at once; all of it if ``overwrite``."""
+        return self._shaped(self._storage().write(overwrite=overwrite))
 
     def version(self) -> Version:
         return self.storage.version(self.size)

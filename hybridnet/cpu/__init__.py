@@ -2,7 +2,7 @@
 
 import os
 
-from hybridnet.cpu import copy, elementwise, pooling, reduction  # noqa: F401 (they register)
+from hybridnet.cpu import copy, elementwise, patches, pooling, reduction  # noqa: F401 (they register)
 from hybridnet.cpu.algorithms import select
 from hybridnet.cpu.bands import in_bands as arrange
 from hybridnet.cpu.steps import Steps as load  # noqa: N813

@@ -12,11 +12,21 @@ from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
 from hybridnet.primitives.convolution import conv, linear
 from hybridnet.primitives.elementwise import scale_shift
-from hybridnet.primitives.movement import constant, joined, pad, padded, permute, repeat, reshape, take
+from hybridnet.primitives.movement import (
+    constant,
+    joined,
+    pad,
+    padded,
+    permute,
+    repeat,
+    reshape,
+    take,
+)
 from hybridnet.primitives.pooling import pool, roi_pool
 from hybridnet.primitives.reduction import lrn
 
 _GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
+_FEW_INPUTS = 32  # With no more input channels than this, looking for zeros costs what it saves.
 
 # The cost model counts the time of one vector multiply-add as 1.
 _FETCH_COST = 32  # Bringing one vector of weights from memory, which arithmetic can overlap.
@@ -79,7 +89,8 @@ def _select_conv(value: Value, flops: int) -> Value:
     if x.shape == (1, 1, 1, inputs):
         panels = Panels.of(weights, groups, _GEMV_WIDTH)
         return using(gemv, x, packed(weights, panels), panels=panels)
-    more = {"panels": panels, "pad": (0, 0, 0, 0), "skips_zeros": _is_rectified(x)}
+    skips_zeros = inputs > _FEW_INPUTS and _is_rectified(x)
+    more = {"panels": panels, "pad": (0, 0, 0, 0), "skips_zeros": skips_zeros}
     return using(direct, x, packed(weights, panels), **more)
 
 
@@ -102,7 +113,7 @@ def _best_side(value: Value) -> tuple[float, int]:
     preparing = 0 if weights.is_constant else _TRANSFORM_COST
 
     def products(rows: float, taps: int) -> float:
-        return taps * inputs * out_vectors * (max(rows, _FETCH_COST) + preparing)
+        return float(taps * inputs * out_vectors * (max(rows, _FETCH_COST) + preparing))
 
     density = _RECTIFIED_DENSITY if _is_rectified(value.operands[0]) else 1
     options = [(products(math.prod(value.shape[:3]) * density, height * width), 0)]

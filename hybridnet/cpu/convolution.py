@@ -13,9 +13,7 @@ from hybridnet.plan.schedule import Call, aligned
 from hybridnet.primitives.convolution import RESIDUAL
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
-_SWEEP_FLOATS = L2_FLOATS // 4  # Weights in use; as many again are being prefetched.
 _MASK_BITS = 64
-_SKIPPING_ROWS = 6  # A taller tile has fewer channels that are zero in all its rows.
 
 
 def convolution_op(name: str) -> Op:
@@ -40,15 +38,16 @@ def clamp_of(call: Call) -> dict[str, float]:
 @kernel(direct)
 def _direct(call: Call, threads: int) -> Iterator[Step]:
     window, panels = window_of(call), call.value.attributes["panels"]
-    sweeps = ceil_div(panels.taps * panels.inputs * panels.pitch, _SWEEP_FLOATS)
-    segments = _segments(call, panels, sweeps)
     pixels = math.prod(call.out.shape[:3])
+    # The weights in use, while as many again are prefetched. Few pixels leave them in L1.
+    sweep_floats = L2_FLOATS // (32 if pixels <= 64 else 4)
+    sweeps = ceil_div(panels.taps * panels.inputs * panels.pitch, sweep_floats)
+    segments = _segments(call, panels, sweeps)
     blocks = _blocks(call, panels, pixels, threads)
     table = np.array(segments, np.intp)
     rows, tile_rows = ceil_div(pixels, blocks), panels.tile_rows
     scratch, masks_at = rows * POINTER, 0
     if call.value.attributes["skips_zeros"]:
-        tile_rows = min(tile_rows, _SKIPPING_ROWS) if panels.pitch > core().lanes else tile_rows
         scratch, masks_at = scratch + ceil_div(rows, tile_rows) * len(segments) * POINTER, scratch
     bound = core().direct(
         window, clamp_of(call), panels._asdict(), blocks, table, sweeps, tile_rows, masks_at
@@ -68,7 +67,10 @@ def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]
         longest = min(longest, _MASK_BITS)
     starts = range(0, length, longest)
     return [
-        ((y * dilation[0] * width + x * dilation[1]) * channels + start, min(longest, length - start))
+        (
+            (y * dilation[0] * width + x * dilation[1]) * channels + start,
+            min(longest, length - start),
+        )
         for y in range(rows)
         for x in range(columns)
         for start in starts

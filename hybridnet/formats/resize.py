@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 def resize_like_caffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.float32]:
     """Resize (H, W, C) as Caffe's tools and data layers do through OpenCV: no smoothing."""
     resized = _resample(_resample(pixels, 0, size[0], False), 1, size[1], False)
-    return np.floor(resized + 0.5, out=resized)
+    np.floor(resized + 0.5, out=resized)
+    return resized
 
 
 def resize_like_pycaffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.float32]:

@@ -81,7 +81,7 @@ class DetectionOutput(HostLayer):
         for shape, each in ((offsets, 4 * self._box_sets), (scores, classes)):
             require(
                 shape and shape[0] == offsets[0] and math.prod(shape[1:]) == count * each,
-                f"a bottom of shape {shape} does not have {each} values for each of {count} priors.",
+                f"its bottom {shape} does not have {each} values for each of {count} priors.",
             )
         return [(1, 1, 1, 7)]
 

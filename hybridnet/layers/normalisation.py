@@ -63,7 +63,7 @@ class Normalize(GraphLayer):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         channels = bottom[0][axis_of(bottom[0], 1)]
-        shape = () if self.param.channel_shared else (channels,)
+        shape = (1 if self.param.channel_shared else channels,)
         self.add_weight(shape, self.filler_or("scale_filler", 1.0))
 
     def forward(self, bottom: Sequence[Value]) -> Value:
@@ -73,7 +73,8 @@ class Normalize(GraphLayer):
             ones = (1,) * (len(x.shape) - 2)
             squares = reshape(squares, (*x.shape[:1], math.prod(x.shape[1:]), *ones))
         inverse = power(scale_shift(reduce_sum(squares, axis=1), 1, self.param.eps), exponent=-0.5)
-        return scale_shift(scale_shift(x, inverse), along(self.weights[0], x, 1))
+        scale = reshape(self.weights[0], ()) if self.param.channel_shared else self.weights[0]
+        return scale_shift(scale_shift(x, inverse), along(scale, x, 1))
 
 
 @register_layer("Softmax")

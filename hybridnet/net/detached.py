@@ -1,14 +1,16 @@
 """A pass from arrays to fresh arrays. It touches no blob, so threads can run it at once."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.errors import ShapeError, UnknownNameError
-from hybridnet.layers import HostLayer, Layer, Source
+from hybridnet.layers import HostLayer
 from hybridnet.net.engine import Engine
+from hybridnet.net.route import Route
 from hybridnet.net.structure import Structure
 from hybridnet.plan import StepTime
 from hybridnet.storage import Array, aligned_empty
@@ -37,24 +39,19 @@ def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array]:
 
 
 def run_on_arrays(
-    engine: Engine,
-    layers: tuple[Layer, ...],
-    inputs: Mapping[str, Array],
-    outputs: Sequence[str],
-    times: list[StepTime] | None = None,
+    engine: Engine, route: Route, inputs: Mapping[str, Array], times: list[StepTime] | None = None
 ) -> dict[str, Array]:
-    """Run layers that leave out the sources, and return the blobs named in ``outputs``."""
+    if missing := [name for name in route.feeds if name not in inputs]:
+        raise ShapeError(f"Computing {route.outputs} also takes the inputs {missing}. Pass a dict.")
     memory_of, weights = engine.structure.memory_of, engine.weights()
-    wanted = {memory_of[name] for name in outputs}
     memories = dict(inputs)
-    shapes = {name: array.shape for name, array in inputs.items()}
+    shapes = ChainMap({name: array.shape for name, array in inputs.items()})
 
     def blob(name: str) -> Array:
         return memories[memory_of[name]].reshape(shapes[name])
 
-    for step in engine.steps(layers):
+    for step in route.steps:
         if isinstance(step, HostLayer):
-            assert not isinstance(step, Source)
             started = time.perf_counter()
             tops = engine.compute_on_host(step, [blob(name) for name in step.bottom_names])
             for name, top in zip(step.top_names, tops, strict=True):
@@ -63,18 +60,14 @@ def run_on_arrays(
                 times.append(StepTime(step.name, step.type, time.perf_counter() - started, 0, True))
         else:
             trace = engine.trace(step, [shapes[name] for name in step.given])
-            results = {
-                memory: aligned_empty(value.shape)
-                for memory, value in trace.values.items()
-                if memory in wanted or memory in step.handed_on
-            }
+            results = {x: aligned_empty(trace.values[x].shape) for x in step.results}
             engine.compute(trace, [memories[x] for x in trace.inputs], results, weights, times)
             memories.update(results)
-            shapes.update(trace.shapes)
+            shapes = shapes.new_child(trace.shapes).new_child()
 
     taken = {memory for memory, array in inputs.items() if memories[memory] is array}
     results = {}
-    for name in outputs:
+    for name in route.outputs:
         results[name] = blob(name).copy() if memory_of[name] in taken else blob(name)
         taken.add(memory_of[name])
     return results

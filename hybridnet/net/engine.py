@@ -1,12 +1,12 @@
-"""From a run of layers to plans, and the caches that make the second pass cheap."""
+"""From stages to plans, and the caches that make the second pass cheap."""
 
 import functools
-import itertools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
-from hybridnet.errors import ModelError, ShapeError
+from hybridnet.errors import ShapeError
 from hybridnet.layers import HostLayer, Layer
+from hybridnet.net.route import Stage, route_between, route_to
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Plan, StepTime, Weights, Workspaces
@@ -14,25 +14,6 @@ from hybridnet.storage import Array
 from hybridnet.tensor import Shape, as_numbers
 
 _CACHED_PLANS = 64  # Enough for an image pyramid.
-
-
-class Stage:
-    """Consecutive graph layers, which one plan can run."""
-
-    def __init__(
-        self, layers: Sequence[Layer], later: Sequence[Layer], memory_of: Mapping[str, str]
-    ):
-        self.layers = layers
-        tops: set[str] = set()
-        self.given: list[str] = []  # The blobs whose shapes come from outside.
-        for layer in layers:
-            self.given += [name for name in layer.bottom_names if name not in tops]
-            tops.update(layer.top_names)
-        # The memories that the rest of the pass reads.
-        self.handed_on = {memory_of[name] for layer in later for name in layer.bottom_names}
-
-
-Step = Stage | HostLayer
 
 
 class Engine:
@@ -45,7 +26,8 @@ class Engine:
         self._lock = threading.Lock()
         # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
         cached = functools.lru_cache(_CACHED_PLANS)
-        self.steps = cached(functools.partial(_steps, structure))
+        self.route_between = cached(functools.partial(route_between, structure))
+        self.route_to = cached(functools.partial(route_to, structure))
         self._trace = cached(functools.partial(_trace_stage, structure))
         self._plan = cached(functools.partial(_plan, device=device, threads=threads))
 
@@ -106,22 +88,6 @@ def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
     if len(declared) == 4 and shape[-1:] == declared[1:2] != shape[1:2]:
         hint += " Channels come before height and width: try transpose(0, 3, 1, 2)."
     return hint
-
-
-def _steps(structure: Structure, layers: tuple[Layer, ...]) -> list[Step]:
-    for layer in layers:
-        if layer.refusal:
-            raise ModelError(f"{structure.definition.locate(layer.spec)}: {layer.refusal}")
-    later = [layer for layer in layers if layer.type != "Input"]
-    steps: list[Step] = []
-    for on_host, group in itertools.groupby(later, lambda layer: isinstance(layer, HostLayer)):
-        run = list(group)
-        later = later[len(run) :]
-        if on_host:
-            steps += [layer for layer in run if isinstance(layer, HostLayer)]
-        else:
-            steps.append(Stage(run, later, structure.memory_of))
-    return steps
 
 
 def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) -> Trace:

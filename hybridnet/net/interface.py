@@ -1,6 +1,5 @@
 """The Net class: pycaffe's interface, and hybridnet's additions to it."""
 
-import functools
 import operator
 import os
 import statistics
@@ -12,17 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from hybridnet.blob import Blob
 from hybridnet.device import CPU, check_device, check_precision, thread_count
-from hybridnet.errors import ModelError, ShapeError, UnknownNameError
+from hybridnet.errors import ModelError, UnknownNameError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import write_weights
 from hybridnet.formats.prototxt import read_definition
-from hybridnet.layers import Layer, Source
+from hybridnet.layers import Layer
 from hybridnet.layers.sources import MemoryData
 from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
 from hybridnet.net.engine import Engine, record
-from hybridnet.net.live import run_on_blobs
+from hybridnet.net.live import LiveBlobs
 from hybridnet.net.parameters import Parameters
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
@@ -69,7 +67,7 @@ class Net:
         structure = self._structure = Structure(definition, self.phase, level, stages or ())
         self._parameters = Parameters(structure, self.phase)
         self._engine = Engine(structure, self.device, self.threads)
-        self._select = functools.lru_cache(64)(functools.partial(_select, structure))
+        self._live = LiveBlobs(self._engine)
         self._pass_lock = threading.RLock()
 
         self.name: str = definition.net.name
@@ -80,11 +78,7 @@ class Net:
         self.layers = list(structure.layers)
         self.inputs, self.outputs = list(structure.inputs), list(structure.outputs)
         self.feeds = list(structure.feeds)  # The inputs, and the tops of any data layers.
-        self.blobs: OrderedDict[str, Blob] = OrderedDict()
-        for name, owner in structure.memory_of.items():
-            self.blobs[name] = Blob.zeros(structure.declared_shapes[name])
-            self.blobs[name].storage = self.blobs[owner].storage
-        self._blobs_by_name = dict(self.blobs)  # Scripts may alter the public one.
+        self.blobs = OrderedDict(self._live.blobs)
         self.layer_dict = OrderedDict((layer.name, layer) for layer in self.layers)
         self.params = OrderedDict((x.name, list(x.blobs)) for x in self.layers if x.blobs)
         self.top_names = OrderedDict((x.name, list(x.spec.top)) for x in self.layers)
@@ -106,16 +100,11 @@ class Net:
         Keywords are copied into the input blobs. The result has live views, which the next pass
         overwrites, of the net's outputs (or the tops of ``end``) and of ``blobs``.
         """
-        structure = self._structure
-        layers = structure.between(start, end)
-        names = [*(structure.outputs if end is None else layers[-1].top_names), *_names(blobs)]
-        structure.check_blobs(names)
+        route = self._engine.route_between(start, end, _names(blobs))
         with self._pass_lock:
-            self._parameters.check_filled(layers)
-            self._write_inputs(inputs, layers)
-            wanted = {structure.memory_of[name] for name in names}
-            run_on_blobs(self._engine, layers, self._blobs_by_name, wanted)
-            return {name: self._blobs_by_name[name].data for name in names}
+            self._parameters.check_filled(route.layers)
+            self._live.run(route, self._fitted(inputs, route.layers))
+            return {name: self._live.blobs[name].data for name in route.outputs}
 
     def run(
         self, inputs: Inputs, outputs: Iterable[str] | None = None, end: str | None = None
@@ -141,17 +130,16 @@ class Net:
         """Give every blob the shape that follows from those of the inputs."""
         with self._pass_lock:
             for name, shape in self.shapes().items():
-                if self._blobs_by_name[name].shape != shape:
-                    self._blobs_by_name[name].resize(shape)
+                self._live.blobs[name].resize(shape)
 
     def shapes(self, inputs: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
         """Return the shape that each blob would have for these shapes of the inputs."""
-        given = {name: self._blobs_by_name[name].shape for name in self._structure.feeds}
+        given = {name: self._live.blobs[name].shape for name in self._structure.feeds}
         given |= {name: check_shape(shape) for name, shape in (inputs or {}).items()}
         return self._infer(self._structure.layers, given)
 
     def describe(self) -> list[LayerSummary]:
-        given = {name: self._blobs_by_name[name].shape for name in self._structure.feeds}
+        given = {name: self._live.blobs[name].shape for name in self._structure.feeds}
         trace, summaries = Trace(self._structure.memory_of, given), []
         for layer in self._structure.layers:
             with self._structure.blaming(layer.spec):
@@ -206,21 +194,18 @@ class Net:
         end: str | None,
         times: list[StepTime] | None = None,
     ) -> dict[str, Array]:
-        layers, names, feeds = self._select(None if outputs is None else _names(outputs), end)
-        arrays = checked_inputs(self._structure, inputs)
-        if missing := [name for name in feeds if name not in arrays]:
-            raise ShapeError(f"{list(names)} also need(s) the input(s) {missing}. Pass a dict.")
-        self._parameters.check_filled(layers)
-        return run_on_arrays(self._engine, layers, arrays, names, times)
+        route = self._engine.route_to(None if outputs is None else _names(outputs), end)
+        self._parameters.check_filled(route.layers)
+        return run_on_arrays(self._engine, route, checked_inputs(self._structure, inputs), times)
 
     def _infer(self, layers: Iterable[Layer], given: Mapping[str, Shape]) -> dict[str, Shape]:
         trace = Trace(self._structure.memory_of, given)
         record(self._structure, layers, given, trace)
         return trace.shapes
 
-    def _write_inputs(self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]) -> None:
-        """Copy arrays into the input blobs, once it is sure that the layers can take them."""
-        blobs, arrays = self._blobs_by_name, {}
+    def _fitted(self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]) -> dict[str, Array]:
+        """Return arrays for the input blobs, once it is sure that the layers can take them."""
+        blobs, arrays = self._live.blobs, {}
         for name, values in inputs.items():
             if name not in self._structure.inputs:
                 raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
@@ -229,32 +214,11 @@ class Net:
             arrays[name] = array.reshape(shape) if lacks_only_ones else array
         if any(array.shape != blobs[name].shape for name, array in arrays.items()):
             self._infer(layers, {name: arrays.get(name, x).shape for name, x in blobs.items()})
-        for name, array in arrays.items():
-            if blobs[name].storage.is_borrowed:  # Never write to an array that came from `set`.
-                blobs[name].storage.replace(array.size)
-            blobs[name].resize(array.shape)
-            blobs[name].write()[...] = array
+        return arrays
 
 
 def _names(names: Iterable[str] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names or ())
-
-
-def _select(
-    structure: Structure, outputs: tuple[str, ...] | None, end: str | None
-) -> tuple[tuple[Layer, ...], Sequence[str], list[str]]:
-    """Return the layers that ``run`` needs, the blobs that it gives, and the feeds that it reads."""
-    layers = structure.between(None, end)
-    if outputs is None:
-        computed = [name for name in structure.outputs if name not in structure.feeds]
-        outputs = tuple((computed or structure.outputs) if end is None else layers[-1].top_names)
-    structure.check_blobs(outputs)
-    if late := set(outputs).difference(*(layer.top_names for layer in layers)):
-        raise ModelError(f"The blob {min(late)!r} is not computed until after layer {end!r}.")
-    needed = structure.needed_for(layers, outputs)
-    read = set(outputs).union(*(layer.bottom_names for layer in needed))
-    feeds = [name for name in structure.feeds if name in read]
-    return tuple(layer for layer in needed if not isinstance(layer, Source)), outputs, feeds
 
 
 def _phase_and_weights(arguments: Sequence[Any]) -> tuple[int, FilePath | None]:

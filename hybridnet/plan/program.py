@@ -1,5 +1,6 @@
 """Plans: a graph rewritten, scheduled and loaded on a backend."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from hybridnet.errors import ShapeError
 from hybridnet.graph import Value, rewrite
 from hybridnet.plan.backend import backend_for
 from hybridnet.plan.rewrite import optimise
-from hybridnet.plan.schedule import Schedule
+from hybridnet.plan.schedule import Region, Schedule
 from hybridnet.storage import Array, aligned_zeros
 
 
@@ -42,7 +43,8 @@ class Plan:
     """Computes ``outputs`` from ``inputs`` and the values listed in ``constants``.
 
     It holds no memory of its own, so threads can share it. ``for_constants`` makes a plan that
-    computes constants themselves, from the weights given as its inputs.
+    computes constants themselves, from the weights given as its inputs. With a ``region``, the one
+    output is written to that part of a larger array.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Plan:
         threads: int,
         *,
         for_constants: bool = False,
+        region: Region | None = None,
     ) -> None:
         self.device, self.threads = device, threads
         backend = backend_for(device)
@@ -61,8 +64,9 @@ class Plan:
             lambda value, _: backend.select(value),
             constants_too=for_constants,
         )
-        schedule = Schedule(inputs, outputs, precomputed=not for_constants)
+        schedule = Schedule(inputs, outputs, not for_constants, region)
         self.constants = schedule.constants
+        self._sizes = [x.size for x in (*inputs, *outputs)]
         self._calls = schedule.calls
         self._executable = backend.load(schedule, threads)
 
@@ -78,6 +82,8 @@ class Plan:
         times: list[StepTime] | None = None,
     ) -> None:
         """Run on contiguous float32 arrays of the planned sizes. No output overlaps an input."""
+        if any(map(operator.lt, [x.size for x in (*inputs, *outputs)], self._sizes)):
+            raise ShapeError("A tensor changed its shape while it was in use.")
         seconds = None if times is None else np.zeros(len(self._calls))
         workspace = workspaces.take(self._executable.workspace_size)
         refused = self._executable.run([workspace, *inputs, *outputs], constants, seconds)

@@ -45,7 +45,7 @@ def _sink_permutation(value: Value, _: IsPrivate) -> Value:
 def _fuse(value: Value, is_private: IsPrivate) -> Value:
     """Absorb an affine op or a leaky ReLU into the op that produces its input."""
     if value.op is prelu:
-        x, slope = value.operands
+        x, slope = value.inputs
         if x.op in (conv, linear) and is_private(x) and _is_open(x) and _is_per_channel(slope, x):
             return x.replace(*x.operands[:-1], _as_vector(slope, x))
     elif value.op is affine:

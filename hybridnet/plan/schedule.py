@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hybridnet.graph import Strides, Value, count_readers, in_order
-from hybridnet.primitives.movement import copied, dense_strides, joined, permuted, reshaped
+from hybridnet.primitives.movement import Ranges, copied, dense_strides, joined, permuted, reshaped
 from hybridnet.tensor import Shape
 
 ARENA = 0  # The slot of the arena. Inputs follow it, then outputs, then constants.
@@ -49,6 +49,19 @@ class View(NamedTuple):
         return views
 
 
+class Region(NamedTuple):
+    """A part of an array."""
+
+    whole: Shape
+    ranges: Ranges  # With steps of 1.
+
+    def within(self, slot: int) -> View:
+        view = View.dense(self.whole, slot)
+        for axis, indices in enumerate(self.ranges):
+            view = view.narrowed(axis, indices.start, len(indices))
+        return view
+
+
 class Call(NamedTuple):
     value: Value
     out: View
@@ -63,7 +76,11 @@ class Schedule:
     """
 
     def __init__(
-        self, inputs: Sequence[Value], outputs: Sequence[Value], precomputed: bool
+        self,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        precomputed: bool,
+        region: Region | None,
     ) -> None:
         order = in_order(outputs, lambda value: not (precomputed and value.is_constant))
         self.constants = [value for value in order if precomputed and value.is_constant]
@@ -72,6 +89,8 @@ class Schedule:
             View.dense(x.shape, i) for i, x in enumerate([*inputs, *outputs, *self.constants], 1)
         ]
         results = slots[len(inputs) : len(inputs) + len(outputs)]
+        if region is not None:
+            results = [region.within(results[0].buffer.slot)]
         self._views = dict(zip(inputs, slots, strict=False))
         self._views.update(zip(self.constants, slots[len(inputs) + len(outputs) :], strict=True))
         self._dense_copies: dict[Value, View] = {}
@@ -95,9 +114,9 @@ class Schedule:
         for value, result in zip(outputs, results, strict=True):
             while value not in self._views and _keeps_memory_order(value):
                 value = value.operands[0]
-            if value not in self._views:
-                strides = dense_strides(value.shape)
-                destinations.setdefault(value, View(result.buffer, 0, value.shape, strides))
+            if value not in self._views and result.is_dense:
+                place = result._replace(shape=value.shape, strides=dense_strides(value.shape))
+                destinations.setdefault(value, place)
 
         readers = count_readers(computed, outputs)
         for join in reversed(computed):

@@ -5,6 +5,7 @@ follows them: add the bias, add the residual, then leak by ``slope`` or else cla
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,8 @@ def _check_epilogue(
     return out
 
 
-def _epilogue(
-    y: Array, bias: Array | None, residual: Array | None, slope: Array | None, **bounds: float
-) -> Array:
+def _epilogue(y: Array, operands: Sequence[Array | None], bounds: Mapping[str, float]) -> Array:
+    bias, residual, slope = operands
     y = y + sum(term for term in (bias, residual) if term is not None)
     if slope is not None:
         return prelu.definition(y, slope)
@@ -87,11 +87,11 @@ def conv(
     """Cross-correlation with weights of shape (outputs, inputs / groups, height, width)."""
     x = np.pad(x, [(0, 0), pad[0::2], pad[1::2], (0, 0)])
     reach = [(weights.shape[2 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (1, 2))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (1, 2))
     windows = windows[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
     pairs = zip(np.split(windows, groups, 3), np.split(weights, groups), strict=True)
     y = np.concatenate([np.tensordot(a, b, ((3, 4, 5), (1, 2, 3))) for a, b in pairs], 3)
-    return _epilogue(y, *epilogue, **bounds)
+    return _epilogue(y, epilogue, bounds)
 
 
 def _multiplied(x: Shape, weights: Shape, *epilogue: Shape | None, **_: float) -> Shape:
@@ -103,7 +103,7 @@ def _multiplied(x: Shape, weights: Shape, *epilogue: Shape | None, **_: float) -
 @op(_multiplied, flops=_flops, overwrites=RESIDUAL)
 def linear(x: Array, weights: Array, *epilogue: Array | None, **bounds: float) -> Array:
     """x @ weights.T"""
-    return _epilogue(x @ weights.T, *epilogue, **bounds)
+    return _epilogue(x @ weights.T, epilogue, bounds)
 
 
 def convolve(x: Value, weights: Value, bias: Value | None = None, **window: Any) -> Value:

@@ -72,8 +72,8 @@ def fill_from_checkpoint(net: Net, keys: dict[str, list[str]], path: Path) -> No
 
     try:
         with safe_open(path, framework="numpy") as checkpoint:
-            for layer, layer_keys in keys.items():
-                for blob, key in zip(net.params[layer], layer_keys, strict=False):
+            for name, layer_keys in keys.items():
+                for blob, key in zip(net.params[name], layer_keys, strict=False):
                     tensor = checkpoint.get_tensor(key)
                     if tensor.shape != tuple(blob.shape):
                         raise _damaged(path, f"{key} has the shape {tensor.shape}")

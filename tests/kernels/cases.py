@@ -1,0 +1,230 @@
+"""One table of parity cases for every backend, with sizes on both sides of each tile's edges."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridnet.primitives import elementwise as ew
+from hybridnet.primitives import movement as mv
+from hybridnet.primitives import patches, pooling, reduction
+from hybridnet.primitives.convolution import conv, deconvolve, linear
+
+RELU = {"low": 0, "high": math.inf}
+
+
+class Case(NamedTuple):
+    name: str
+    function: Callable
+    operands: tuple  # Each is a shape, to be filled at random, or an array.
+    weights: int = 0  # The last this many operands are constants.
+    tolerance: float = 2e-6  # Of the largest expected value.
+
+    def __str__(self):
+        return self.name
+
+    def arrays(self):
+        random = np.random.default_rng(0)
+        return [
+            random.standard_normal(x, np.float32) if isinstance(x, tuple) else x.astype(np.float32)
+            for x in self.operands
+        ]
+
+
+def convolution(x, outputs, kernel, stride=1, pad=0, dilation=1, groups=1, end="relu", relu=False):
+    kernel, stride, dilation = (np.broadcast_to(n, 2).tolist() for n in (kernel, stride, dilation))
+    window = {
+        "stride": tuple(stride),
+        "pad": tuple(np.broadcast_to(pad, 4).tolist()),
+        "dilation": tuple(dilation),
+        "groups": groups,
+    }
+    weights = (outputs, x[3] // groups, *kernel)
+    out = conv.shape(x, weights, None, None, None, **window)
+
+    def function(x, residual, weights, bias, slope):
+        epilogue, bounds = {
+            "plain": ((None, None, None), ew.UNBOUNDED),
+            "relu": ((bias, None, None), RELU),
+            "residual": ((bias, residual, None), {"low": -3, "high": 6}),
+            "leak": ((bias, residual, slope), ew.UNBOUNDED),
+        }[end]
+        # A shift before the ReLU leaves most inputs zero, so that whole tiles are.
+        x = ew.clamp(ew.scale_shift(x, 1, -1), 0) if relu else x
+        return conv(x, weights, *epilogue, **window, **bounds)
+
+    name = f"conv{x}-{outputs}-k{kernel}-s{stride}-p{pad}-d{dilation}-g{groups}-{end}-{relu}"
+    tolerance = 2e-4 if end == "residual" else 3e-5  # A narrow clamp shrinks the largest value.
+    return Case(name.replace(" ", ""), function, (x, out, weights, out[3:], out[3:]), 3, tolerance)
+
+
+def convolutions():
+    ends = itertools.cycle(["plain", "relu", "residual", "leak"])
+    for pixels, outputs in zip(range(1, 20), itertools.cycle([1, 7, 16, 17, 33, 48, 63, 65, 130])):
+        for relu in (False, True):
+            yield convolution((1, 1, pixels, 67), outputs, 1, end=next(ends), relu=relu)
+        next(ends)
+    for end in ("plain", "relu", "residual", "leak"):
+        yield convolution((1, 1, 1, 300), 1031, 1, end=end, relu=True)  # GEMV
+        yield convolution((1, 5, 5, 700), 70, 3, 2, 1, end=end, relu=True)  # Several sweeps.
+        yield convolution((2, 31, 29, 35), 37, 3, pad=1, end=end)
+        yield convolution((2, 9, 16, 21), 21, 3, pad=1, groups=21, end=end)
+    yield convolution((1, 12, 11, 64), 70, 3, pad=(0, 1, 2, 0))
+    yield convolution((1, 20, 23, 40), 64, 3, pad=1)
+    yield convolution((1, 50, 47, 48), 72, 3, pad=1)
+    yield convolution((3, 13, 13, 48), 40, 3, pad=1, groups=2)
+    yield convolution((1, 14, 14, 32), 33, 5, pad=2)
+    yield convolution((1, 29, 31, 32), 40, 5, pad=2)
+    yield convolution((1, 9, 9, 64), 64, 5, pad=2)
+    yield convolution((1, 33, 30, 32), 48, 4, pad=1)
+    yield convolution((1, 101, 99, 3), 64, 7, 2, 3)
+    yield convolution((1, 131, 127, 3), 96, 11, 4)
+    yield convolution((2, 17, 19, 3), 10, 3, 2)
+    yield convolution((2, 9, 8, 5), 9, (1, 7), (2, 1), (0, 3, 0, 3))
+    yield convolution((1, 15, 14, 40), 20, 3, 1, 2, (2, 3), relu=True)
+    yield convolution((1, 8, 9, 80), 34, 3, 2, 1, groups=2, relu=True)
+    yield convolution((1, 9, 9, 32), 32, 3, 1, 1, groups=8)
+    yield convolution((1, 9, 9, 12), 18, 3, 2, 1, groups=6)
+    yield convolution((1, 9, 7, 6), 5, 1, 2, 2)
+    yield convolution((1, 3, 3, 4), 5, 3)
+    yield convolution((0, 5, 5, 4), 5, 3)
+    yield convolution((0, 5, 5, 4), 4, 3, groups=4)
+    for channels, kernel, stride, dilation in [
+        (16, 3, 2, 1),
+        (35, 5, 1, 1),
+        (19, 5, 2, 1),
+        (3, 7, 1, 1),
+        (33, 3, 1, 2),
+        (18, (1, 3), (1, 2), 1),
+    ]:
+        yield convolution((2, 13, 17, channels), channels, kernel, stride, 1, dilation, channels)
+    yield convolution((1, 8, 8, 5), 15, 3, 1, 1, groups=5)
+
+
+def deconvolutions():
+    for kernel, stride, pad, dilation, groups in [
+        (4, 2, 1, 1, 1),
+        (3, 1, 0, 2, 2),
+        (3, 2, 1, 2, 1),
+        (2, 3, 0, 1, 1),
+        (5, 2, 2, 1, 6),
+    ]:
+        window = {"stride": (stride,) * 2, "pad": (pad,) * 4, "dilation": (dilation,) * 2}
+        yield Case(
+            f"deconvolve-{kernel}-{stride}-{pad}-{dilation}-{groups}",
+            lambda x, w, b, window=window, n=groups: deconvolve(x, w, b, **window, groups=n),
+            ((2, 7, 9, 6), (6, 18 // groups, kernel, kernel), (18,)),
+            2,
+            3e-5,
+        )
+
+
+def products():
+    for (rows, depth, columns), weights in itertools.product(
+        [(1, 1, 1), (1, 130, 77), (7, 3, 200), (50, 2100, 65), (200, 31, 5)], (0, 2)
+    ):
+        yield Case(
+            f"linear-{rows}x{depth}x{columns}-{weights}",
+            lambda x, w, b: linear(x, w, b, None, None, **ew.UNBOUNDED),
+            ((rows, depth), (columns, depth), (columns,)),
+            weights,
+            1e-5,
+        )
+
+
+def bound(op, *operands, tolerance=2e-6, **attributes):
+    shapes = [x if isinstance(x, tuple) else x.shape for x in operands]
+    name = f"{op.name}{shapes}{list(attributes.values())}".replace(" ", "")
+    return Case(name, lambda *values: op(*values, **attributes), operands, 0, tolerance)
+
+
+def elementwise():
+    wide, positive = np.linspace(-100, 80, 1001), np.geomspace(1e-30, 1e30, 999)
+    for shape in [(), (1,), (15,), (3, 17), (2, 3, 5, 33), (20_001,)]:
+        yield bound(ew.affine, shape, shape, shape, low=-1, high=2)
+        yield bound(ew.tanh, shape)
+    for other in [(1, 1, 1), (4, 1, 1), (1, 5, 1), (1, 1, 37), (4, 1, 37)]:
+        yield bound(ew.affine, (4, 5, 37), other, (1, 5, 1), **ew.UNBOUNDED)
+        yield bound(ew.prelu, (4, 5, 37), other)
+        yield bound(ew.maximum, other, (4, 5, 37))
+    yield bound(ew.divide_no_nan, (21,), np.arange(-10, 11))
+    yield bound(ew.absolute, (35,))
+    yield bound(ew.log, positive)
+    for op in (ew.exp, ew.sigmoid, ew.tanh):
+        yield bound(op, wide)
+        yield bound(op, wide / 50)
+    for exponent in (0, 2, 3, -1, -2):
+        yield bound(ew.power, np.linspace(-3, 3, 40), exponent=exponent)
+    for exponent in (0.5, -0.5, -0.75, 1.7):
+        yield bound(ew.power, np.linspace(0.1, 30, 41), exponent=exponent)
+
+
+def reductions():
+    for shape, axis in [((1,), 0), ((3, 1001), 1), ((5, 7, 19), 1), ((300, 2, 3), 0), ((70, 2), 1)]:
+        yield bound(reduction.reduce_sum, shape, axis=axis)
+        yield bound(reduction.softmax, shape, axis=axis)
+    yield bound(reduction.softmax, np.linspace(-1e4, 1e4, 42).reshape(2, 21), axis=1)
+    for channels, window, beta in [(3, 5, 0.75), (37, 5, 0.6), (64, 3, 0.5), (20, 99, 0.75)]:
+        yield bound(reduction.lrn, (2, 9, 31, channels), window=window, alpha=0.2, beta=beta, k=2)
+
+
+def pools():
+    for average, (shape, kernel, stride, pad, size) in itertools.product(
+        (False, True),
+        [
+            ((2, 8, 9, 5), (3, 3), (2, 2), 0, (4, 4)),
+            ((1, 7, 6, 83), (3, 2), (1, 2), 1, (7, 4)),
+            ((1, 7, 7, 300), (7, 7), (1, 1), 0, (1, 1)),
+        ],
+    ):
+        window = {"kernel": kernel, "stride": stride, "pad": (pad,) * 4, "size": size}
+        yield bound(pooling.pool, shape, **window, average=average)
+    regions = np.array(
+        [[0, 0, 0, 17, 13], [1, 3, 5, 4, 5], [1, -9, -9, 60, 7], [0, 40, 40, 50, 50]]
+    )
+    yield bound(pooling.roi_pool, (2, 7, 9, 21), regions, size=(3, 4), scale=0.5)
+
+
+def movements():
+    for shape, order in [
+        ((33, 17), (1, 0)),
+        ((2, 3, 19, 23), (0, 2, 3, 1)),
+        ((2, 19, 23, 35), (0, 3, 1, 2)),
+        ((3, 4, 5, 6, 2), (3, 1, 4, 0, 2)),
+        ((130, 150), (1, 0)),
+    ]:
+        yield bound(mv.permuted, shape, order=order)
+    yield bound(mv.reshaped, (6, 7), shape=(2, 21))
+    yield bound(mv.sliced, (5, 9, 40), ranges=(range(1, 4), range(0, 9, 2), range(3, 38, 3)))
+    yield bound(mv.flipped, (5, 19), axes=(0, 1))
+    yield bound(mv.stretched, (3, 1, 1), shape=(3, 4, 21))
+    yield bound(mv.copied, (9001,))
+    yield bound(mv.padded, (2, 5, 19), margins=((0, 1), (2, 0), (1, 3)))
+    for axis, other in enumerate([(1, 5, 19), (2, 3, 19), (2, 5, 1)]):
+        yield bound(mv.joined, (2, 5, 19), other, (2, 5, 19), axis=axis)
+    yield Case("literal", lambda x: ew.scale_shift(x, mv.constant(np.arange(5))), ((5,),))
+    for shape, *sizes in [
+        ((2, 3, 5, 21), (3, 3), (1, 1), (1, 1), (1, 1)),
+        ((1, 2, 23, 6), (3, 2), (2, 3), (0, 2), (2, 1)),
+        ((1, 1, 130, 70), (2, 5), (3, 1), (4, 0), (1, 3)),
+    ]:
+        window = patches.Window(*sizes)
+        yield bound(patches.windows, shape, window=window)
+        yield bound(patches.from_columns, window.columns(shape), shape=shape, window=window)
+
+
+CASES = [
+    case
+    for family in (
+        convolutions,
+        deconvolutions,
+        products,
+        elementwise,
+        reductions,
+        pools,
+        movements,
+    )
+    for case in family()
+]

@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hybridnet.cpu import bands
+from hybridnet.primitives import elementwise as ew
+from hybridnet.primitives import movement as mv
+from hybridnet.primitives.convolution import convolve
+from hybridnet.primitives.pooling import pool
+from hybridnet.primitives.reduction import lrn, softmax
+from tests.planned import Planned
+
+
+def randoms(*shapes):
+    random = np.random.default_rng(0)
+    return [random.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def conv(x, weights, stride=1, pad=0, groups=1):
+    """As the layer records it: channels first on both sides."""
+    window = {"stride": (stride,) * 2, "pad": (pad,) * 4, "groups": groups}
+    return mv.channels_first(convolve(mv.channels_last(x), weights, **window))
+
+
+def max_pool(x, average=False):
+    size = tuple(n // 2 + 1 for n in x.shape[2:])
+    window = {"kernel": (3, 3), "stride": (2, 2), "pad": (1,) * 4, "size": size}
+    return mv.channels_first(pool(mv.channels_last(x), **window, average=average))
+
+
+def test_a_residual_block_is_two_kernels_between_two_changes_of_layout():
+    def block(x, first, second, scale, shift):
+        normalised = ew.scale_shift(conv(x, first), mv.along(scale, x, 1), mv.along(shift, x, 1))
+        return ew.clamp(ew.scale_shift(x, 1, conv(ew.clamp(normalised, 0), second)), 0)
+
+    arrays = randoms((2, 8, 5, 5), (8, 8, 1, 1), (8, 8, 1, 1), (8,), (8,))
+    planned = Planned(block, arrays, weights=4)
+    assert planned.kernels == ["copied", "direct", "direct", "copied"]
+    planned.check(1e-5)
+
+
+def test_a_value_that_is_also_an_output_is_computed_once():
+    def tapped(x, weights):
+        y = conv(x, weights)
+        return [y, ew.clamp(y, 0)]
+
+    planned = Planned(tapped, randoms((1, 8, 5, 5), (8, 8, 1, 1)), weights=1)
+    assert planned.kernels.count("direct") == 1
+    planned.check(1e-5)
+
+
+def test_pixels_that_a_later_stride_drops_are_never_computed():
+    def strided(x, first, second):
+        return conv(ew.clamp(conv(x, first, pad=1), 0), second, stride=2)
+
+    planned = Planned(strided, randoms((1, 4, 9, 8), (6, 4, 3, 3), (5, 6, 1, 1)), weights=2)
+    shapes = [call.out.shape for call in planned.plan._calls if call.value.op.name == "direct"]
+    assert shapes == [(1, 5, 4, 6), (1, 5, 4, 5)]
+    planned.check(1e-5)
+
+
+def test_branches_write_straight_into_their_concatenation():
+    def branches(x, first, second):
+        return mv.channels_last(mv.concat([conv(x, first), conv(x, second)], 1))
+
+    planned = Planned(branches, randoms((2, 4, 5, 5), (6, 4, 1, 1), (19, 4, 1, 1)), weights=2)
+    assert planned.kernels == ["copied", "direct", "direct"]
+    planned.check(1e-5)
+
+
+def test_the_arena_does_not_grow_with_depth():
+    def chain(depth):
+        def function(x, weights):
+            for _ in range(depth):
+                x = conv(x, weights)
+            return x
+
+        return Planned(function, randoms((1, 16, 8, 8), (16, 16, 1, 1)), 1).plan._executable
+
+    assert chain(40).workspace_size == chain(3).workspace_size
+
+
+@pytest.mark.parametrize("height", [33, 40, 47])
+@pytest.mark.parametrize("average", [False, True])
+def test_bands_of_rows_give_the_whole_result(height, average, monkeypatch):
+    monkeypatch.setattr(bands, "_SPILLING_FLOATS", 100)
+    monkeypatch.setattr(bands, "_BAND_FLOATS", 1200)
+
+    def chain(x, skip, expand, depthwise, project):
+        y = conv(ew.clamp(conv(x, expand, pad=1), 0), depthwise, pad=1, groups=12)
+        y = ew.scale_shift(conv(y, project), 1, skip)
+        y = lrn(mv.channels_last(y), window=3, alpha=0.01, beta=0.75, k=1)
+        return max_pool(mv.channels_first(y), average)
+
+    shapes = (2, 3, height, 20), (2, 7, height, 20), (12, 3, 3, 3), (12, 1, 3, 3), (7, 12, 1, 1)
+    planned = Planned(chain, randoms(*shapes), weights=3)
+    assert planned.kernels.count("depthwise") >= 6
+    planned.check(3e-5)
+
+
+def apply(kind, x, other, weights):
+    """One step of a random graph; each keeps six channels."""
+    wide, narrow, vector = weights
+    per_channel = mv.along(vector, x, 1)
+    partner = other if other.shape == x.shape else x
+    return {
+        "3x3": lambda: conv(x, wide, pad=1),
+        "1x1": lambda: conv(x, narrow),
+        "strided": lambda: conv(x, narrow, stride=2),
+        "pool": lambda: max_pool(x),
+        "relu": lambda: ew.clamp(x, 0),
+        "clip": lambda: ew.clamp(x, -1, 0.5),
+        "leak": lambda: ew.prelu(x, per_channel),
+        "scale": lambda: ew.scale_shift(x, per_channel),
+        "shift": lambda: ew.scale_shift(x, 0.5, per_channel),
+        "add": lambda: ew.scale_shift(x, 1, partner),
+        "weighted": lambda: ew.scale_shift(x, -2, partner),
+        "multiply": lambda: ew.scale_shift(x, ew.tanh(partner)),
+        "softmax": lambda: softmax(ew.tanh(x), axis=1),
+        "join": lambda: mv.take(mv.concat([x, partner], 1), {1: range(2, 8)}),
+        "swap": lambda: mv.permute(x, (0, 1, 3, 2)),
+        "reshape": lambda: mv.reshape(x, (*x.shape[:2], *x.shape[:1:-1])),
+    }[kind]()
+
+
+KINDS = """3x3 1x1 strided pool relu clip leak scale shift add weighted multiply softmax join swap
+reshape"""
+RECENT = st.sampled_from([1, 1, 1, 2, 3, 5])
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.tuples(st.sampled_from(KINDS.split()), RECENT, RECENT), min_size=1, max_size=12),
+    st.lists(RECENT, max_size=3),
+)
+def test_random_graphs_survive_every_rewrite(steps, taps):
+    def graph(x, *weights):
+        values = [x] * 5
+        for kind, first, second in steps:
+            values.append(apply(kind, values[-first], values[-second], weights))
+        return [values[-1], *(values[-tap] for tap in taps)]
+
+    x, wide, narrow, vector = randoms((2, 6, 7, 8), (6, 6, 3, 3), (6, 6, 1, 1), (6,))
+    Planned(graph, [x, wide / 7, narrow / 2, vector], weights=3).check(1e-4)
