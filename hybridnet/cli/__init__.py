@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     try:
-        # Each command is a module with a `run`, imported only now so that --help is quick.
+        # Each command is a module with a `run`.
         status: int = importlib.import_module(f"hybridnet.cli.{args.command}").run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python would complain again when it exits.

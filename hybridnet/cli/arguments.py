@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from hybridnet.preprocess.recipe import CHANNEL_ORDERS, INTERPOLATIONS
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -72,10 +74,11 @@ def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--crop", type=_size, metavar="SIZE", help="HxW or one side, at the centre")
     group.add_argument(
         "--interpolation",
-        choices=("caffe", "pycaffe", "bicubic"),
-        help="resize as Caffe's tools, caffe.Classifier or PyTorch do",
+        choices=INTERPOLATIONS,
+        help="resize as Caffe's tools, caffe.Classifier or PyTorch do; draft is bicubic, but decodes "
+        "large JPEGs at a reduced size",
     )
-    group.add_argument("--channels", type=str.lower, choices=("bgr", "rgb", "gray"))
+    group.add_argument("--channels", type=str.lower, choices=CHANNEL_ORDERS)
     group.add_argument(
         "--mean",
         type=_mean,

@@ -120,7 +120,9 @@ cdef struct Gemv:
     Panels panels
 
 
-cdef void gemv_item(const void* p, float** operands, Py_ssize_t item, Worker* worker) noexcept nogil:
+cdef void gemv_item(
+    const void* p, float** operands, Py_ssize_t item, Worker* worker
+) noexcept nogil:
     """One row by one wide panel. Memory is the limit, so a zero input's weights are never read."""
     cdef const Gemv* op = <const Gemv*>p
     cdef Panel panel = panel_at(&op.panels, item)

@@ -30,7 +30,10 @@ cdef inline void point_at_run(
     for row in range(w.kernel[0]):
         y = top + row * w.dilation[0]
         for i in range(count):
-            x = left + (i if taps else i // RUN_PIXELS * w.dilation[1] + i % RUN_PIXELS * w.stride[1])
+            if taps:
+                x = left + i
+            else:
+                x = left + i // RUN_PIXELS * w.dilation[1] + i % RUN_PIXELS * w.stride[1]
             if <size_t>y < <size_t>w.height and <size_t>x < <size_t>w.width:
                 inputs[row * count + i] = image + (y * w.width + x) * w.channels
             else:

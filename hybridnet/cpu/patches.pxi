@@ -10,7 +10,8 @@ cdef void fold_item(const void* p, float** operands, Py_ssize_t item, Worker* _)
     cdef Window w = op.window
     cdef Py_ssize_t plane = item // op.bands, band = item % op.bands, y, i, j, row, taps_above
     cdef float* out
-    for y in range(share_start(w.height, op.bands, band), share_start(w.height, op.bands, band + 1)):
+    cdef Py_ssize_t end = share_start(w.height, op.bands, band + 1)
+    for y in range(share_start(w.height, op.bands, band), end):
         out = operands[0] + (plane * w.height + y) * w.width
         fill_run(out, vzero(), w.width)
         for i in range(w.kernel[0]):

@@ -32,15 +32,16 @@ cdef inline vec sum_strip(const Strip* strip, const float* x) noexcept nogil:
 cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
     cdef const Lines* lines = <const Lines*>p
     cdef Strip strip
-    cdef Py_ssize_t index
+    cdef Py_ssize_t index, at
     for index in range(
         share_start(lines.strips, lines.items, item),
         share_start(lines.strips, lines.items, item + 1),
     ):
         strip = strip_at(lines, index)
+        at = strip.outer * lines.length * lines.inner + strip.column
         vstore_n(
             operands[0] + strip.outer * lines.inner + strip.column,
-            sum_strip(&strip, operands[1] + strip.outer * lines.length * lines.inner + strip.column),
+            sum_strip(&strip, operands[1] + at),
             lines.inner - strip.column,
         )
 
@@ -49,7 +50,8 @@ cdef inline void softmax_strip(const Strip* strip, float* out, const float* x) n
     cdef vec value, peak = vsplat(-INFINITY), total = vzero()
     cdef Py_ssize_t i, n
     for i in range(strip.vectors):
-        peak = vmax(vload_padded(x + i * strip.step, strip.width - i * strip.shrink, -INFINITY), peak)
+        n = strip.width - i * strip.shrink
+        peak = vmax(vload_padded(x + i * strip.step, n, -INFINITY), peak)
     if strip.shrink:
         peak = vmax_of_lanes(peak)
     for i in range(strip.vectors):

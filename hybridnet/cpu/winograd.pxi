@@ -113,7 +113,9 @@ cdef inline void transform_patches(
                     <float*>&half_done[0][j], MAX_SIDE * LANES, column, &coefficients, side
                 )
             for i in range(side):
-                transform_input(out + i * side * plane + c, plane, half_done[i], &coefficients, side)
+                transform_input(
+                    out + i * side * plane + c, plane, half_done[i], &coefficients, side
+                )
 
 
 cdef inline void finish_patches(

@@ -14,11 +14,11 @@ from hybridnet.formats.resize import resize_like_caffe, resize_like_pycaffe
 Size = tuple[int, int]  # Height, width.
 Resize = int | Size | Literal["auto", "none"]  # One number is the shorter side.
 
-INTERPOLATIONS = ("caffe", "pycaffe", "bicubic")
+INTERPOLATIONS = ("caffe", "pycaffe", "bicubic", "draft")
 CHANNEL_ORDERS = ("bgr", "rgb", "gray")
 
 _USUAL_MARGIN = 256 / 224
-_DECODING_MARGIN = 3  # Any less, and the features of finely textured photos start to move.
+_DECODING_MARGIN = 3  # Any less, and the features of finely textured photos move a lot.
 MAX_RESIZED_PIXELS = 1 << 26
 
 
@@ -55,7 +55,7 @@ class Recipe:
     @property
     def decoded_side(self) -> int | None:
         """The fewest pixels a side that a JPEG may be decoded at; None where all are needed."""
-        if self.interpolation == "bicubic" and not isinstance(self.resize, str):
+        if self.interpolation == "draft" and not isinstance(self.resize, str):
             return _DECODING_MARGIN * int(np.max(self.resize))
         return None
 
@@ -73,7 +73,6 @@ class Recipe:
             "resize": list(self.resize) if isinstance(self.resize, tuple) else self.resize,
             "crop": list(self.crop),
             "interpolation": self.interpolation,
-            "jpeg_decoded_side": self.decoded_side,
             "channels": self.channels,
             "mean": _record_values(self.mean),
             "scale": _record_values(self.scale),
@@ -110,7 +109,7 @@ def image_size(values: NDArray[np.float32]) -> Size | None:
 
 def _resize(image: Image.Image, size: Size, recipe: Recipe) -> NDArray[np.float32]:
     """Return the centre crop, as (H, W, C), of the image resized to ``size``."""
-    if recipe.interpolation == "bicubic":
+    if recipe.interpolation in ("bicubic", "draft"):
         pixels = np.atleast_3d(np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC)))
         # PyTorch rounds an odd margin to the even offset, where Caffe rounds it down.
         top, left = (round((side - kept) / 2) for side, kept in zip(size, recipe.crop, strict=True))

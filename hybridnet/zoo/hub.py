@@ -77,12 +77,12 @@ def fill_from_checkpoint(net: Net, keys: dict[str, list[str]], path: Path) -> No
                     tensor = checkpoint.get_tensor(key)
                     if tensor.shape != tuple(blob.shape):
                         raise _damaged(path, f"{key} has the shape {tensor.shape}")
-                    blob.set(tensor)
+                    blob.write()[...] = tensor
     except SafetensorError as error:
         raise _damaged(path, error) from error
     for layer in net.layers:
         if layer.type == "BatchNorm":  # Caffe divides the statistics by this third blob.
-            layer.blobs[2].set(np.ones(1, np.float32))
+            layer.blobs[2].write()[...] = 1
     net.weights_paths.append(path)
 
 

@@ -80,7 +80,9 @@ def test_reduced_jpeg_decoding_barely_moves_features(cat, tmp_path):
     require("resnet18")
     Image.open(cat).resize((4032, 3024)).save(tmp_path / "camera.jpg", quality=90)
     photos = [tmp_path / "camera.jpg", np.asarray(Image.open(tmp_path / "camera.jpg"))]
-    reduced, full = compute_features(load("resnet18"), photos)
+    reduced, full = compute_features(load("resnet18"), photos, interpolation="draft")
+    assert (reduced != full).any()
+    np.testing.assert_array_equal(*compute_features(load("resnet18"), photos))
     assert reduced @ full / np.linalg.norm(reduced) / np.linalg.norm(full) > 0.999
 
 
