@@ -9,7 +9,7 @@ import math
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -53,6 +53,7 @@ class Version:
     """
 
     __slots__ = ("__weakref__", "_shared", "is_current", "values")
+    doubts: ClassVar[int] = 0  # Of all versions: while it stands still, the current ones stay so.
 
     def __init__(self, memory: Array, size: int) -> None:
         self.values = memory[:size]
@@ -70,7 +71,11 @@ class Version:
     def detach(self) -> None:
         if self._shared is not None:
             self.values, self._shared = self.values.copy(), None
+        self.doubt()
+
+    def doubt(self) -> None:
         self.is_current = False
+        Version.doubts += 1
 
 
 class _Lease:
@@ -146,7 +151,7 @@ class Storage:
     def touch(self) -> None:
         """Make whoever holds the latest version look again."""
         if (version := self._version()) is not None:
-            version.is_current = False
+            version.doubt()
 
     def version(self, size: int) -> Version:
         """Return the first ``size`` values: the same object as last time if they are the same."""

@@ -24,6 +24,7 @@ class Weights:
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         self._versions: dict[Tensor, Version] = {t: t.version() for t in tensors}
+        self._sure_at = -1
         self.shapes = [tensor.shape for tensor in self._versions]
         self._derived: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
         self._bound: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
@@ -31,7 +32,9 @@ class Weights:
 
     def refreshed(self) -> "Weights":
         """Return this snapshot if it still holds; else a new one, with all that still applies."""
-        if all([version.is_current for version in self._versions.values()]):  # noqa: C419 (faster)
+        doubts = Version.doubts
+        if doubts == self._sure_at or all(x.is_current for x in self._versions.values()):
+            self._sure_at = doubts
             return self
         latest = Weights(self._versions)
         changed = {t for t, version in latest._versions.items() if version is not self._versions[t]}
