@@ -14,7 +14,6 @@ from hybridnet.primitives.convolution import RESIDUAL
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _MASK_BITS = 64
-_DEPTHWISE_ROWS, _DEPTHWISE_CHANNELS = 14, 64
 
 
 def convolution_op(name: str) -> Op:
@@ -103,17 +102,9 @@ def _gemv(call: Call, threads: int) -> Iterator[Step]:
 @kernel(depthwise)
 def _depthwise(call: Call, threads: int) -> Iterator[Step]:
     batch, height, _, channels = call.out.shape
-    (kernel_rows, kernel_columns), attributes = (
-        call.value.attributes["kernel"],
-        call.value.attributes,
+    pointers_at = aligned(channels)
+    pointers = math.prod(call.value.attributes["kernel"]) * core().run_pixels
+    bound = core().depthwise(
+        {"window": window_of(call), "clamp": clamp_of(call), "pointers_at": pointers_at}
     )
-    bands = min(height, round_up(ceil_div(height, _DEPTHWISE_ROWS), threads if batch == 1 else 1))
-    if attributes["dilation"][0] > 1:
-        bands = height
-    input_rows = (ceil_div(height, bands) - 1) * attributes["stride"][0] + kernel_rows
-    pointers, pointers_at = input_rows * kernel_columns * core().run_pixels, aligned(channels)
-    # Pixels a power of two apart compete for the same cache sets, so a block would not stay in L1.
-    block = pointers_at if channels.bit_count() == 1 else _DEPTHWISE_CHANNELS
-    sizes = {"bands": bands, "block": block, "pointers_at": pointers_at}
-    bound = core().depthwise({"window": window_of(call), "clamp": clamp_of(call), **sizes})
-    yield Step(bound, batch * bands, [call.out, *call.operands], pointers_at + pointers * POINTER)
+    yield Step(bound, batch * height, [call.out, *call.operands], pointers_at + pointers * POINTER)

@@ -1,5 +1,5 @@
 # Depthwise convolution, with weights as (kernel height, kernel width, channels).
-# Operands: out, x, weights, bias, residual, slope. An item is a band of output rows.
+# Operands: out, x, weights, bias, residual, slope. An item is one row of the output.
 #
 # Scratch holds a pixel of zeros, then a pointer to each input that a run of outputs reads.
 # Padding points at the zeros, so the loop over channels has no edge cases.
@@ -10,8 +10,6 @@ cdef enum:
 cdef struct Depthwise:
     Window window
     Clamp clamp
-    Py_ssize_t bands  # Of one image. With vertical dilation, each is one row.
-    Py_ssize_t block  # Of channels, in whole vectors.
     Py_ssize_t pointers_at
 
 cdef struct OutputRun:
@@ -22,17 +20,14 @@ cdef struct OutputRun:
     Epilogue epilogue
 
 
-cdef inline Py_ssize_t pointers_in_row(const Window* w, int taps, int stride) noexcept nogil:
-    """With `taps`, one for each column of the input; else one for each tap and output."""
-    return (RUN_PIXELS - 1) * stride + taps if taps else RUN_PIXELS * w.kernel[1]
-
-
 cdef inline void point_at_run(
     const float** inputs, const Window* w, const float* image, const float* zeros,
-    Py_ssize_t top, Py_ssize_t left, Py_ssize_t rows, int taps, int stride,
+    Py_ssize_t top, Py_ssize_t left, int taps, int stride,
 ) noexcept nogil:
-    cdef Py_ssize_t row, i, x, y, count = pointers_in_row(w, taps, stride)
-    for row in range(rows):
+    """With `taps`, a pointer for each column of a kernel row; else one for each tap and output."""
+    cdef Py_ssize_t row, i, x, y
+    cdef Py_ssize_t count = (RUN_PIXELS - 1) * stride + taps if taps else RUN_PIXELS * w.kernel[1]
+    for row in range(w.kernel[0]):
         y = top + row * w.dilation[0]
         for i in range(count):
             if taps:
@@ -67,7 +62,7 @@ cdef inline void depthwise_run(
                     pixel = (i - tap) // stride
                     if i >= tap and (i - tap) % stride == 0 and pixel < RUN_PIXELS:
                         sums[pixel] += value * weight[tap]
-            inputs += pointers_in_row(w, taps, stride)
+            inputs += (RUN_PIXELS - 1) * stride + taps
             weights += taps * w.channels
     else:
         for _ in range(w.kernel[0] * w.kernel[1]):
@@ -88,36 +83,28 @@ cdef inline void depthwise_run(
             vstore_n(run.out + i * w.out_pitch + c, value, n)
 
 
-cdef inline void depthwise_band(
-    const Depthwise* op, float** operands, Py_ssize_t item, float* scratch, int taps, int stride
+cdef inline void depthwise_row(
+    const Depthwise* op, float** operands, Py_ssize_t row, float* scratch, int taps, int stride
 ) noexcept nogil:
-    """Go down a few channels of one run at a time, so that the rows it shares stay in L1."""
     cdef Window w = op.window
-    cdef Py_ssize_t image = item // op.bands, band = item % op.bands
-    cdef Py_ssize_t first = share_start(w.out_height, op.bands, band)
-    cdef Py_ssize_t rows = share_start(w.out_height, op.bands, band + 1) - first
-    cdef const float** inputs = <const float**>(scratch + op.pointers_at)
-    cdef Py_ssize_t column, start, row, pixel, c, end
+    cdef const float* image = operands[1] + row // w.out_height * w.height * w.width * w.channels
+    cdef Py_ssize_t top = row % w.out_height * w.stride[0] - w.pad[0]
+    cdef Py_ssize_t column, pixel, c, whole = w.channels - w.channels % LANES
     cdef OutputRun run
-    run.weights, run.epilogue = operands[2], epilogue_at(operands, op.clamp, 0)
+    run.inputs, run.weights = <const float**>(scratch + op.pointers_at), operands[2]
+    run.epilogue = epilogue_at(operands, op.clamp, 0)
     for column from 0 <= column < w.out_width by RUN_PIXELS:
+        pixel = row * w.out_width + column
         run.pixels = min(w.out_width - column, <Py_ssize_t>RUN_PIXELS)
+        run.out = operands[0] + pixel * w.out_pitch
+        run.epilogue.residual = optional(operands[4], pixel * w.channels)
         point_at_run(
-            inputs, &w, operands[1] + image * w.height * w.width * w.channels, scratch,
-            first * w.stride[0] - w.pad[0], column * w.stride[1] - w.pad[1],
-            (rows - 1) * w.stride[0] + w.kernel[0], taps, stride,
+            run.inputs, &w, image, scratch, top, column * w.stride[1] - w.pad[1], taps, stride
         )
-        for start from 0 <= start < w.channels by op.block:
-            end = min(start + op.block, w.channels)
-            for row in range(rows):
-                pixel = (image * w.out_height + first + row) * w.out_width + column
-                run.inputs = inputs + row * w.stride[0] * pointers_in_row(&w, taps, stride)
-                run.out = operands[0] + pixel * w.out_pitch
-                run.epilogue.residual = optional(operands[4], pixel * w.channels)
-                for c from start <= c <= end - LANES by LANES:
-                    depthwise_run(&w, &run, c, LANES, taps, stride)
-                if end % LANES:
-                    depthwise_run(&w, &run, end - end % LANES, end % LANES, taps, stride)
+        for c from 0 <= c < whole by LANES:
+            depthwise_run(&w, &run, c, LANES, taps, stride)
+        if whole < w.channels:
+            depthwise_run(&w, &run, whole, w.channels - whole, taps, stride)
 
 
 cdef void depthwise_item(
@@ -130,13 +117,13 @@ cdef void depthwise_item(
         fill_run(worker.scratch, vzero(), w.channels)
         worker.cached = 0
     if taps == 3 and w.stride[1] == 1:
-        depthwise_band(op, operands, item, worker.scratch, 3, 1)
+        depthwise_row(op, operands, item, worker.scratch, 3, 1)
     elif taps == 3 and w.stride[1] == 2:
-        depthwise_band(op, operands, item, worker.scratch, 3, 2)
+        depthwise_row(op, operands, item, worker.scratch, 3, 2)
     elif taps == 5 and w.stride[1] == 1:
-        depthwise_band(op, operands, item, worker.scratch, 5, 1)
+        depthwise_row(op, operands, item, worker.scratch, 5, 1)
     else:
-        depthwise_band(op, operands, item, worker.scratch, 0, 0)
+        depthwise_row(op, operands, item, worker.scratch, 0, 0)
 
 
 run_pixels = RUN_PIXELS

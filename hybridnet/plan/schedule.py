@@ -1,6 +1,5 @@
 """Turning a graph into kernel calls on memory: views, explicit copies and one shared arena."""
 
-import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -184,27 +183,39 @@ def _inherited_labels(order: list[Value]) -> dict[Value, str]:
 
 
 def _allocate(calls: list[Call]) -> int:
-    """Give each arena buffer the lowest offset that is free, so the same lines stay in cache."""
+    """Place the arena's buffers, and return its size.
+
+    Buffers that are never needed at once share a bay, so the same lines stay in cache. They are
+    centred in it: then the thread that had the first half of one has the first half of the next.
+    """
     last_use = {
         view.buffer: index
         for index, call in enumerate(calls)
         for view in (call.out, *call.operands)
         if view is not None and view.buffer.slot == ARENA
     }
-    live: list[Buffer] = []  # By offset.
-    size = 0
+    bays: list[list[Buffer]] = []
+    bay_of: dict[Buffer, list[Buffer]] = {}
     for index, call in enumerate(calls):
         buffer = call.out.buffer
-        if buffer.slot == ARENA and buffer not in live:
-            donor = _overwritable(call)
-            if donor is not None and last_use.get(donor) == index:
-                buffer.offset = donor.offset
-            else:
-                buffer.offset = _first_gap(live, buffer.size)
-            bisect.insort(live, buffer, key=lambda other: other.offset)
-            size = max(size, buffer.offset + buffer.size)
-        live = [other for other in live if last_use[other] > index]
-    return aligned(size)
+        if buffer.slot != ARENA or buffer in bay_of:
+            continue
+        if (donor := _overwritable(call)) is not None and last_use.get(donor) == index:
+            bay = bay_of[donor]
+        elif free := [bay for bay in bays if last_use[bay[-1]] < index]:
+            bay = min(free, key=lambda bay: abs(math.log(bay[-1].size / buffer.size)))
+        else:
+            bays.append(bay := [])
+        bay.append(buffer)
+        bay_of[buffer] = bay
+
+    size = 0
+    for bay in bays:
+        half = aligned(max(buffer.size for buffer in bay) // 2 + 1)
+        for buffer in bay:
+            buffer.offset = size + half - aligned(buffer.size // 2)
+        size += 2 * half
+    return size
 
 
 def _overwritable(call: Call) -> Buffer | None:
@@ -217,15 +228,6 @@ def _overwritable(call: Call) -> Buffer | None:
     whole = math.prod(view.shape) == view.buffer.size == call.out.buffer.size
     readers = sum(other is not None and other.buffer is view.buffer for other in call.operands)
     return view.buffer if whole and readers == 1 else None
-
-
-def _first_gap(live: list[Buffer], size: int) -> int:
-    start = 0
-    for buffer in live:
-        if buffer.offset - start >= size:
-            break
-        start = aligned(buffer.offset + buffer.size)
-    return start
 
 
 def aligned(size: int) -> int:
