@@ -75,8 +75,8 @@ def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--interpolation",
         choices=INTERPOLATIONS,
-        help="resize as Caffe's tools, caffe.Classifier or PyTorch do; draft is bicubic, but decodes "
-        "large JPEGs at a reduced size",
+        help="resize as Caffe's tools, caffe.Classifier or PyTorch do; draft is bicubic, but "
+        "decodes large JPEGs at a reduced size",
     )
     group.add_argument("--channels", type=str.lower, choices=CHANNEL_ORDERS)
     group.add_argument(
