@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := setup.py hybridnet/_core.pyx $(wildcard hybridnet/cpu/*.pxi hybridnet/cpu/*.h)
 
-.PHONY: demo test lint bench build clean
+.PHONY: demo test lint bench gpu-compile gpu-check build clean
 
 demo: build .venv/extra-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,20 @@ lint: build .venv/extra-lint .venv/extra-test
 
 bench: build .venv/extra-bench
 	$(BIN)/python -m bench
+
+# It needs no GPU, and has an environment of its own so that CI can give it another Python.
+gpu-compile:
+	$(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/python -m pip install --quiet pillow protobuf pytest tqdm \
+		'numba-cuda[cu13]' 'cuda-toolkit==13.0.*' $(NUMPY)
+	.venv-cuda/bin/python -m tests.gpu.scenarios compilation .venv-cuda
+
+# For a machine with a GPU, which may be offline: it uses what PYTHON already has.
+gpu-check:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+	$(PYTHON) -m hybridnet device_query --gpu 0
+	$(PYTHON) -m pytest --gpu tests/gpu tests/conformance --ignore tests/gpu/test_platforms.py
+	$(PYTHON) -m bench.gpu
 
 build: .venv/built
 
@@ -37,4 +51,4 @@ $(BIN)/python:
 	touch $@
 
 clean:
-	rm -rf .venv build demo-output hybridnet/*.so *.egg-info
+	rm -rf .venv .venv-cuda build demo-output hybridnet/*.so *.egg-info

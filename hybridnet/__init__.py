@@ -2,7 +2,7 @@
 
 from hybridnet import ops
 from hybridnet.blob import Blob
-from hybridnet.device import set_mode_cpu
+from hybridnet.device import set_device, set_mode_cpu, set_mode_gpu
 from hybridnet.errors import (
     DeviceError,
     HybridnetError,
@@ -13,6 +13,7 @@ from hybridnet.errors import (
 )
 from hybridnet.features import compute_features
 from hybridnet.formats.schema import TEST, TRAIN
+from hybridnet.gpu import transfer_stats
 from hybridnet.layers import layer_type_list
 from hybridnet.layers.fillers import set_random_seed
 from hybridnet.net import Net
@@ -37,6 +38,9 @@ __all__ = [
     "layer_type_list",
     "load",
     "ops",
+    "set_device",
     "set_mode_cpu",
+    "set_mode_gpu",
     "set_random_seed",
+    "transfer_stats",
 ]

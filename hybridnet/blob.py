@@ -1,21 +1,24 @@
 """Blob: a tensor with pycaffe's interface."""
 
+import copy
 import functools
+import operator
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.errors import ShapeError
-from hybridnet.storage import Array
-from hybridnet.tensor import Tensor, as_numbers
+from hybridnet.host_memory import Array
+from hybridnet.tensor import Tensor
 
 
 class Blob(Tensor):
     """A net's activation or weight. ``data`` and ``diff`` are live, writable views."""
 
     shape_changes: ClassVar[int] = 0  # Of all blobs: while it stands still, no shape needs a check.
+    _allowed_types = (np.float32,)
 
     @functools.cached_property
     def gradient(self) -> Tensor:
@@ -27,7 +30,7 @@ class Blob(Tensor):
 
     @data.setter
     def data(self, values: ArrayLike) -> None:
-        self.data[...] = values
+        _assign(self.data, values)
 
     @property
     def diff(self) -> Array:
@@ -36,21 +39,25 @@ class Blob(Tensor):
 
     @diff.setter
     def diff(self, values: ArrayLike) -> None:
-        self.diff[...] = values
+        _assign(self.diff, values)
 
     def reshape(self, *sizes: int) -> None:
         """Change the shape, given as separate sizes or as one sequence."""
         self.resize(np.ravel(sizes[0]) if len(sizes) == 1 and np.ndim(sizes[0]) else sizes)
 
     def set(self, array: ArrayLike, force_gpu: bool = False) -> None:
-        values = as_numbers(array)
-        Blob.shape_changes += values.shape != self.shape
-        super().set(values, force_gpu)
+        before = self.shape
+        super().set(array, force_gpu)
+        Blob.shape_changes += self.shape != before
 
     def resize(self, shape: Iterable[int]) -> None:
         if (shape := tuple(shape)) != self.shape:
             Blob.shape_changes += 1
             super().resize(shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        gradient = {"gradient": copy.copy(self.gradient)} if "gradient" in vars(self) else {}
+        return (*super().__reduce__(), gradient)
 
     @property
     def count(self) -> int:
@@ -76,3 +83,17 @@ class Blob(Tensor):
         if len(self.shape) > 4:
             raise ShapeError(f"A blob of shape {self.shape} is not an image. Use its shape.")
         return (*self.shape, 1, 1, 1, 1)[axis]
+
+
+def _assign(view: Array, values: ArrayLike) -> None:
+    try:
+        view[...] = values
+    except ValueError as error:
+        raise ShapeError(f"Cannot assign to a blob of shape {view.shape}: {error}.") from None
+
+
+class BlobList(list[Blob]):
+    """A layer's weights. Plans hold on to the blobs, so assigning to an item copies into it."""
+
+    def __setitem__(self, index: Any, other: Any) -> None:
+        self[operator.index(index)].set(other.get() if isinstance(other, Tensor) else other)

@@ -3,33 +3,75 @@
 import functools
 import importlib
 import os
-from types import ModuleType
+import re
+from types import ModuleType, SimpleNamespace
 
 from hybridnet.errors import DeviceError
+from hybridnet.gpu import Gpu
 
 CPU = "cpu"
 
 _INSTRUCTION_SETS = ("baseline", "neon", "avx2", "avx512")  # Narrowest first.
 _MOST_THREADS = 1024
+_mode = SimpleNamespace(uses_gpu=False, gpu=0)  # For the whole process; in Caffe it is per thread.
 
 
-def check_device(device: str) -> str:
-    """Return the device's name if tensors can live there."""
+def check_device(device: str | int) -> str:
+    """Return the full name of a device, or of the GPU of that number, if tensors can live there."""
     if device == CPU:
-        return device
-    if str(device).startswith("cuda"):
-        raise DeviceError(f"{device!r} is not available: this hybridnet has only a CPU backend.")
-    raise DeviceError(f"Unknown device {device!r}. Use 'cpu'.")
+        return CPU
+    match = re.fullmatch(r"cuda|(?:cuda:)?(\d{1,4})", str(device), re.ASCII)
+    if match is None:
+        raise DeviceError(f"Unknown device {device!r}. Use 'cpu', 'cuda:0', 'cuda:1' and so on.")
+    return gpu_for(f"cuda:{int(match[1] or _mode.gpu)}").name
 
 
-def check_precision(precision: str) -> str:
-    if precision != "fp32":
-        raise DeviceError(f"The precision {precision!r} is not available. Use 'fp32'.")
+def gpu_for(device: str) -> Gpu:
+    """Open a GPU. This is the first import of any CUDA package."""
+    gpu: Gpu = backend_module(device).open_gpu(device)
+    return gpu
+
+
+@functools.cache
+def backend_module(device: str) -> ModuleType:
+    """Import ``hybridnet.cpu`` or ``hybridnet.cuda``."""
+    try:
+        return importlib.import_module(f"hybridnet.{device.partition(':')[0]}")
+    except ModuleNotFoundError as error:
+        if device == CPU or str(error.name).startswith("hybridnet"):
+            raise
+        raise DeviceError(
+            f"A GPU needs hybridnet's CUDA extra, and {error.name} is not installed: "
+            "pip install 'hybridnet[cuda13]', or 'hybridnet[cuda12]' for a driver before 580."
+        ) from error
+
+
+def check_precision(precision: str, device: str) -> str:
+    if precision not in (allowed := backend_module(device).precisions(device)):
+        choices = " or ".join(map(repr, allowed))
+        raise DeviceError(
+            f"The precision {precision!r} is not available on {device}. Use {choices}."
+        )
     return precision
 
 
+def default_device() -> str:
+    """Return where new tensors start, and where nets that were given no device run."""
+    return f"cuda:{_mode.gpu}" if _mode.uses_gpu else CPU
+
+
 def set_mode_cpu() -> None:
-    """Accepted for pycaffe's sake: the CPU is the default."""
+    _mode.uses_gpu = False
+
+
+def set_mode_gpu() -> None:
+    check_device(_mode.gpu)
+    _mode.uses_gpu = True
+
+
+def set_device(index: int) -> None:
+    """Choose the GPU that `set_mode_gpu` means."""
+    _mode.gpu = int(check_device(f"cuda:{index}").removeprefix("cuda:"))
 
 
 def instruction_sets() -> list[str]:

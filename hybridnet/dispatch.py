@@ -9,8 +9,9 @@ import numpy as np
 from hybridnet.device import CPU, thread_count
 from hybridnet.errors import DeviceError, ShapeError
 from hybridnet.graph import Value, leaf
-from hybridnet.plan import Plan, Region, Weights, Workspaces
+from hybridnet.plan import Plan, Region, Target, Weights, Workspaces
 from hybridnet.primitives.movement import Ranges
+from hybridnet.storage import apart_from
 from hybridnet.tensor import Shape, Tensor
 
 _workspaces = Workspaces()
@@ -33,7 +34,8 @@ def dispatch(
 ) -> Tensor:
     """Run ``function(*operands, **attributes)`` now, as a plan that is kept for the next call.
 
-    With a ``region``, the result replaces only that part of ``out``.
+    With a ``region``, the result replaces only that part of ``out``. Every tensor ends up on the
+    device where the function ran.
     """
     tensors = [*operands] if out is None else [*operands, out]
     for tensor in tensors:
@@ -41,19 +43,20 @@ def dispatch(
             raise ShapeError(f"Expected a Tensor, not {type(tensor).__name__}. Use hn.Tensor(a).")
         if tensor.dtype != np.float32:
             raise ShapeError(f"Ops take float32 tensors, not {tensor.dtype}.")
-    shapes = tuple([tensor.shape for tensor in operands])
+    device, shapes = device_for(tensors), tuple([tensor.shape for tensor in operands])
     part = Region(out.shape, region) if out is not None and region is not None else None
-    plan, constants, shape = _plan(function, shapes, part, device_for(tensors), **attributes)
+    plan, constants, shape = _plan(function, shapes, part, device, **attributes)
     if out is None:
         out = Tensor.zeros(shape)
     elif part is None and out.shape != shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has {shape}.")
 
-    inputs = [tensor.read() for tensor in operands]
-    result = out.write(overwrite=part is None)
-    if any(np.may_share_memory(result, array) for array in inputs):
-        inputs = [x.copy() if np.may_share_memory(result, x) else x for x in inputs]
-    plan.run(inputs, [result], constants, _workspaces)
+    inputs = [tensor.storage.read(device, tensor.size) for tensor in operands]
+    result = out.storage.write(device, out.size, overwrite=part is None)
+    for tensor in (*operands, out):
+        tensor.storage.device = device
+    plan.run(apart_from([result], inputs), [result], constants, _workspaces)
+    out.storage.written()
     return out
 
 
@@ -67,5 +70,5 @@ def _plan(
 ) -> tuple[Plan, Any, Shape]:
     inputs = [leaf(index, shape) for index, shape in enumerate(shapes)]
     result = function(*inputs, **attributes)
-    plan = Plan(inputs, [result], device, thread_count(), region=region)
-    return plan, Weights([]).bound_to(plan), result.shape
+    plan = Plan(inputs, [result], Target(device, thread_count()), region=region)
+    return plan, Weights([], device).bound_to(plan), result.shape

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybridnet.storage import Array
+from hybridnet.host_memory import Array
 from hybridnet.tensor import Shape, check_shape
 
 Strides = tuple[int, ...]

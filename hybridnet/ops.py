@@ -5,8 +5,6 @@ Tensors are float32, and images are (batch, channels, height, width). ``out`` ma
 
 import operator
 
-import numpy as np
-
 from hybridnet.dispatch import dispatch
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Value
@@ -212,11 +210,11 @@ def fill(x: Tensor, value: float, sample: int | None = None) -> Tensor:
         require(inside, f"A tensor of shape {x.shape} has no sample {sample}.")
         region[0] = range(sample % x.shape[0], sample % x.shape[0] + 1)
     shape = tuple(map(len, region))
-    return dispatch(_spread, [Tensor(np.float32(value))], x, tuple(region), shape=shape)
+    return dispatch(_spread, [], x, tuple(region), value=float(value), shape=shape)
 
 
-def _spread(value: Value, *, shape: Shape) -> Value:
-    return movement.broadcast(reshape(value, (1,) * len(shape)), shape)
+def _spread(*, value: float, shape: Shape) -> Value:
+    return movement.broadcast(movement.constant(value, len(shape)), shape)
 
 
 def copy_sequence(

@@ -1,217 +1,215 @@
-"""The memory behind tensors, and how the engine learns that a script may have changed it.
+"""Storage: values on the host, on a GPU or on both, and which of the copies is fresh."""
 
-Scripts get writable NumPy views, so a write cannot be seen as it happens. What can be seen is
-whether any view still exists. While one does the memory is *exposed*, and is compared with a copy
-before each use; once the last view has gone it is compared one final time.
-"""
-
-import math
-import sys
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from hybridnet.errors import ShapeError
-
-Array = NDArray[Any]
-
-MOST_ELEMENTS = 2**40
-_CACHE_LINE = 64
-_HUGE_PAGE = 2**21
+from hybridnet.device import CPU, default_device, gpu_for
+from hybridnet.gpu import GpuArray
+from hybridnet.host_memory import Array, HostMemory, Memory, Version, aligned_empty, nobody
 
 
-def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> Array:
-    return _aligned(np.zeros, size, dtype)
+def empty_on(device: str, size: int) -> Memory:
+    return aligned_empty((size,)) if device == CPU else GpuArray.empty(gpu_for(device), size)
 
 
-def aligned_empty(shape: tuple[int, ...]) -> Array:
-    return _aligned(np.empty, math.prod(shape), np.float32).reshape(shape)
+def apart_from(outputs: Collection[Memory], inputs: Sequence[Memory]) -> list[Memory]:
+    """Return the inputs, with a copy in place of each that an output would overwrite."""
+    return [x.copy() if any(_may_overlap(x, y) for y in outputs) else x for x in inputs]
 
 
-def _aligned(allocate: Callable[..., Array], size: int, dtype: DTypeLike) -> Array:
-    """Return a flat array that starts on a cache line; a large one, on a huge page."""
-    length = size * np.dtype(dtype).itemsize
-    # NumPy asks the kernel for huge pages from 4 MiB on.
-    alignment = _HUGE_PAGE if length >= _HUGE_PAGE else _CACHE_LINE
-    try:
-        raw = allocate(length + alignment, np.uint8)
-    except (MemoryError, ValueError):
-        raise ShapeError(
-            f"Cannot allocate {length / 2**30:.1f} GiB. Use a smaller batch or input."
-        ) from None
-    start = -raw.__array_interface__["data"][0] % alignment
-    return raw[start : start + length].view(dtype)
-
-
-class Version:
-    """A storage's values at one moment. Its identity serves as a version number.
-
-    It shares the storage's memory until something may write there, and is then given a copy.
-    """
-
-    __slots__ = ("__weakref__", "_shared", "is_current", "values")
-    doubts: ClassVar[int] = 0  # Of all versions: while it stands still, the current ones stay so.
-
-    def __init__(self, memory: Array, size: int) -> None:
-        self.values = memory[:size]
-        self._shared: Array | None = memory
-        self.is_current = True  # Known to be, without a comparison.
-
-    def holds(self, memory: Array, size: int) -> bool:
-        if self.values.size != size:
-            return False
-        return self._shared is memory or _same_bits(self.values, memory[:size])
-
-    def attach(self, memory: Array) -> None:
-        self.values, self._shared, self.is_current = memory[: self.values.size], memory, True
-
-    def detach(self) -> None:
-        if self._shared is not None:
-            self.values, self._shared = self.values.copy(), None
-        self.doubt()
-
-    def doubt(self) -> None:
-        self.is_current = False
-        Version.doubts += 1
-
-
-class _Lease:
-    """The base of the arrays made from it, so it lives exactly as long as any of them."""
-
-    def __init__(self, memory: Array) -> None:
-        self.memory = memory
-        self.__array_interface__ = memory.__array_interface__
-
-
-def _nobody() -> None:
-    """Stands in for a weak reference to something that is gone."""
+def _may_overlap(a: Memory, b: Memory) -> bool:
+    if isinstance(a, GpuArray) and isinstance(b, GpuArray):
+        return a.gpu is b.gpu and a.gpu.may_overlap(a, b)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
 
 
 class Storage:
-    """A flat buffer, allocated when it is first needed. Tensors that alias share one."""
+    """A flat buffer, copied between host and GPU only when a stale copy is needed.
 
-    def __init__(self, size: int = 0, dtype: DTypeLike = np.float32) -> None:
-        self.size = size
-        self.dtype = np.dtype(dtype)
-        # If set, the values have yet to be computed: calling it returns them.
-        self.pending: Callable[[], Array] | None = None
+    Tensors that alias share one.
+    """
+
+    def __init__(self) -> None:
+        self.device = default_device()  # The residency flag: where ops on it run.
         self.was_read = False
         self.was_set = False  # Whether a script ever gave it an array.
-        self._memory: Array | None = None
-        self._borrowed: _Lease | None = None  # Holds the caller's array, if the memory is that.
-        self._lease: Callable[[], _Lease | None] = _nobody
-        self._version: Callable[[], Version | None] = _nobody
-
-    @property
-    def is_exposed(self) -> bool:
-        """Whether an array that a script holds can reach this memory."""
-        return self._lease() is not None or self.is_borrowed
-
-    def is_watched(self) -> bool:
-        """Whether a script has read the values since it was last asked, or can at any time."""
-        was_read, self.was_read = self.was_read, False
-        return was_read or self._lease() is not None or self._borrowed is not None
-
-    @property
-    def is_borrowed(self) -> bool:
-        """Whether the memory is a caller's array, and the caller still has a way to it."""
-        return self._borrowed is not None and _has_other_holders(self._borrowed)
-
-    def read(self) -> Array:
-        """Return the memory, for the engine to read at once."""
-        if self.pending is not None:
-            values = self.pending().reshape(-1)
-            self.write(overwrite=True)[: values.size] = values[: self.size]
-        if self._memory is None:
-            self._memory = aligned_zeros(self.size, self.dtype)
-        return self._memory
-
-    def write(self, *, overwrite: bool = False) -> Array:
-        """Return the memory, for the engine to write at once; all of it if ``overwrite``."""
-        if overwrite:
-            self.pending = None
-        memory = self.read()
-        if (version := self._version()) is not None:
-            version.detach()
-        return memory
-
-    def view(self) -> Array:
-        """Return the memory, for a script to read and write whenever it likes."""
-        memory = self.write()
-        lease = self._lease()
-        if lease is None:
-            lease = _Lease(memory)
-            self._lease = weakref.ref(lease)
-        self.was_read = True
-        return np.asarray(lease)
-
-    def touch(self) -> None:
-        """Make whoever holds the latest version look again."""
-        if (version := self._version()) is not None:
-            version.doubt()
-
-    def version(self, size: int) -> Version:
-        """Return the first ``size`` values: the same object as last time if they are the same."""
-        memory, version = self.with_room_for(size).read(), self._version()
-        if version is None or not version.holds(memory, size):
-            if version is not None:
-                version.detach()
-            version = Version(memory, size)
-            self._version = weakref.ref(version)
-        if self.is_exposed:
-            version.detach()
-        else:
-            version.attach(memory)
-        return version
-
-    def with_room_for(self, size: int) -> Self:
-        """As in Caffe, growing loses the old values."""
-        if size > self.size:
-            self.replace(size, self.dtype)
-        return self
+        self.host = HostMemory()
+        self.replace(0)
 
     def replace(self, size: int, dtype: DTypeLike = np.float32) -> None:
         """Leave the old memory to its views and start again with zeros."""
-        self.touch()
-        self.size, self.dtype = size, np.dtype(dtype)
-        self.pending = self._memory = self._borrowed = None
-        self._lease = _nobody
+        self.host.touch()
+        self.host = HostMemory(size, dtype)
+        # If set, the values have yet to be computed: calling it returns them.
+        self.pending: Callable[[], Memory] | None = None
+        self._drop_mirror()
 
-    def borrow(self, array: Array) -> None:
-        """Use a caller's C-contiguous array as the memory."""
+    def _drop_mirror(self) -> None:
+        self._mirror: GpuArray | None = None
+        self._ahead = 0  # How many values the mirror has that the host has not.
+        self._mirrored: Version | None = None  # The host's values, if the mirror has them too.
+        self._mirror_version: Callable[[], Version | None] = nobody
+        self._is_exported = False  # Another library can write to the mirror at any time.
+
+    def with_room_for(self, size: int) -> Self:
+        """As in Caffe, growing loses the old values."""
+        if size > self.host.size:
+            self.replace(size, self.host.dtype)
+        return self
+
+    def take(self, array: Array) -> None:
+        """Share a caller's C-contiguous array; on a GPU, upload it."""
         self.replace(array.size, array.dtype)
-        self._borrowed, self.was_set = _Lease(array), True
-        self._memory = np.asarray(self._borrowed).reshape(-1)
+        self.was_set = True
+        if self.device == CPU:
+            self.host = HostMemory.borrowing(array if array.flags.writeable else array.copy())
+        else:
+            self._write_mirror(self.device, array.size).upload(array.reshape(-1))
 
+    def adopt(self, array: GpuArray) -> None:
+        """Share another library's GPU memory."""
+        self.replace(array.size, array.dtype)
+        self.device, self._mirror, self._ahead = array.gpu.name, array, array.size
+        self.was_set = self._is_exported = True
 
-def _has_other_holders(lease: _Lease) -> bool:
-    """Whether anything but the lease refers to its array or to one that the array is a view of."""
-    link: Any = lease.memory
-    while isinstance(link, np.ndarray):
-        if sys.getrefcount(link) > _SOLE_HOLDER_COUNT:
-            return True
-        if link.flags.owndata:
-            return False
-        link = link.base
-    return True  # Memory from outside NumPy: there is no telling who can reach it.
+    def is_watched(self) -> bool:
+        """Whether a script has read the values since this was last asked, or can at any time."""
+        was_read, self.was_read = self.was_read, False
+        return was_read or self._is_exported or self.host.is_exposed
 
+    def read(self, device: str, size: int) -> Any:
+        """Return memory that starts with ``size`` fresh values, for the engine to read at once."""
+        self.with_room_for(size)._settle_pending()
+        if device == CPU:
+            self._refresh_host()
+            return self.host.read()
+        if self._ahead < size or self._mirror is None or self._mirror.gpu.name != device:
+            self._refresh_mirror(device, size)
+        return self._mirror
 
-def _sole_holder_count() -> int:
-    """Measured, since what getrefcount itself adds depends on the Python version."""
-    lease = _Lease(np.empty(0))
-    link = lease.memory
-    return sys.getrefcount(link)
+    def write(self, device: str, size: int, *, overwrite: bool = True) -> Any:
+        """Return memory for the engine to write ``size`` values to, and then call `written`."""
+        self.with_room_for(size)
+        if overwrite:
+            self.pending = None
+        else:
+            self.read(device, size)
+        if device != CPU:
+            return self._write_mirror(device, size)
+        self._ahead, self._mirrored = 0, None
+        return self.host.write()
 
+    def written(self) -> None:
+        """Pass a write on to the side where a script may look without asking."""
+        if self._ahead and self.host.is_exposed:
+            self._refresh_host()
+        elif self._is_exported and self._mirror is not None and not self._ahead:
+            self._refresh_mirror(self._mirror.gpu.name, self._mirror.size)
 
-_SOLE_HOLDER_COUNT = _sole_holder_count()
+    def view(self, size: int) -> Array:
+        """Return host memory, for a script to read and write whenever it likes."""
+        self.read(CPU, size)
+        self.was_read = True
+        return self.host.view()
 
+    def export(self, size: int) -> GpuArray:
+        """Return GPU memory, for another library to read and write whenever it likes."""
+        mirror: GpuArray = self.read(self.device, size)
+        self._detach_mirror_version()
+        self._is_exported = True
+        self.host.touch()
+        return mirror[:size]
 
-def _same_bits(a: Array, b: Array) -> bool:
-    """Compare in pieces, to stay in cache and to stop at the first difference."""
-    if a.dtype != b.dtype:
-        return False
-    a, b, piece = a.view(np.uint32), b.view(np.uint32), 1 << 16
-    return all((a[i : i + piece] == b[i : i + piece]).all() for i in range(0, a.size, piece))
+    def version(self, size: int) -> Version:
+        """Return the values on the host: the same object as last time if they are the same."""
+        self.read(CPU, size)
+        version = self.host.version(size)
+        if self._is_exported:
+            version.doubt()
+        return version
+
+    def snapshot(self, device: str, size: int) -> Version:
+        """Return the values on a device as they are now, whatever happens to them later."""
+        if device == CPU:
+            return self.version(size)
+        mirror = self.read(device, size)
+        version = self._mirror_version()
+        if version is None or version.values.size != size:
+            self._detach_mirror_version()
+            version = Version(mirror, size)
+            self._mirror_version = weakref.ref(version)
+        if self._is_exported:
+            self._detach_mirror_version()
+        return version
+
+    def move(self, device: str, size: int, discard: bool) -> None:
+        """Set the residency flag, and bring the values there unless they are not needed."""
+        if discard and device != self.device:
+            self.replace(self.host.size, self.host.dtype)
+            self.write(device, size)
+        self.read(device, size)
+        self.device = device
+        if device == CPU:
+            self._drop_mirror()
+
+    def _settle_pending(self) -> None:
+        if self.pending is None:
+            return
+        values = self.pending()
+        if isinstance(values, GpuArray):
+            count = min(values.size, self.host.size)
+            values.gpu.copy(self.write(values.gpu.name, count)[:count], values[:count])
+        else:
+            values = values.reshape(-1)[: self.host.size]
+            self.write(CPU, values.size)[: values.size] = values
+
+    def _refresh_host(self) -> None:
+        if self._is_exported and self._is_mirrored():
+            assert self._mirrored is not None
+            self._ahead = self._mirrored.values.size
+        if self._ahead:
+            assert self._mirror is not None
+            self._mirrored = None
+            self._mirror.download(self.host.write()[: self._ahead])
+            self._mirrored, self._ahead = self.host.version(self._ahead), 0
+
+    def _is_mirrored(self) -> bool:
+        mirrored = self._mirrored
+        return mirrored is not None and mirrored is self.host.version(mirrored.values.size)
+
+    def _refresh_mirror(self, device: str, size: int) -> None:
+        is_there = self._mirror is not None and self._mirror.gpu.name == device
+        if (
+            is_there
+            and self._mirrored
+            and self._mirrored.values.size >= size
+            and self._is_mirrored()
+        ):
+            return
+        self._refresh_host()
+        if self.host.is_allocated:
+            version = self.host.version(size)
+            self._write_mirror(device, size).upload(version.values)
+            self._mirrored, self._ahead = version, 0
+        else:
+            self._write_mirror(device, size)  # A new mirror is all zeros too.
+
+    def _write_mirror(self, device: str, size: int) -> GpuArray:
+        self._detach_mirror_version()
+        if self._mirror is None or self._mirror.gpu.name != device:
+            mirror = GpuArray.empty(gpu_for(device), self.host.size, self.host.dtype)
+            mirror.gpu.fill(mirror, 0)
+            self._drop_mirror()
+            self._mirror = mirror
+        self._ahead, self._mirrored = size, None
+        self.host.touch()
+        return self._mirror
+
+    def _detach_mirror_version(self) -> None:
+        if (version := self._mirror_version()) is not None:
+            version.detach()
+        self._mirror_version = nobody

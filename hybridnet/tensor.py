@@ -1,20 +1,22 @@
-"""Tensor: a shape, a residency flag and a storage."""
+"""Tensor: a shape and a storage."""
 
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hybridnet.device import CPU, check_device
+from hybridnet.device import CPU, backend_module, check_device
 from hybridnet.errors import ShapeError
-from hybridnet.storage import MOST_ELEMENTS, Array, Storage, Version
+from hybridnet.host_memory import MOST_ELEMENTS, Array
+from hybridnet.storage import Storage
 
 Shape = tuple[int, ...]
 
 _MOST_AXES = 32
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
 def check_shape(sizes: Iterable[Any]) -> Shape:
@@ -46,13 +48,14 @@ def as_numbers(values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
 class Tensor:
     """An array of float32 or int32 that ops can run on.
 
-    ``Tensor(a)`` shares the memory of a writable C-contiguous array of either type, and converts
-    anything else to float32.
+    ``Tensor(a)`` shares the memory of a writable C-contiguous array of either type, on the host
+    or on a GPU, and converts any other host array to float32.
     """
+
+    _allowed_types: ClassVar[tuple[type, ...]] = (np.float32, np.int32)
 
     def __init__(self, array: ArrayLike = ()) -> None:
         self.storage = Storage()
-        self.device = CPU  # The residency flag: where ops on this tensor run.
         self.shape: Shape = (0,)
         self.set(array)
 
@@ -60,13 +63,18 @@ class Tensor:
     def zeros(cls, shape: Iterable[int]) -> Self:
         """Return a float32 tensor whose memory is allocated when it is first used."""
         tensor = cls.__new__(cls)
-        tensor.storage, tensor.device, tensor.shape = Storage(), CPU, (0,)
+        tensor.storage, tensor.shape = Storage(), (0,)
         tensor.resize(shape)
         return tensor
 
     @property
+    def device(self) -> str:
+        """The residency flag: where ops on this tensor run."""
+        return self.storage.device
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        return self.storage.dtype
+        return self.storage.host.dtype
 
     @property
     def size(self) -> int:
@@ -75,56 +83,82 @@ class Tensor:
     def resize(self, shape: Iterable[int]) -> None:
         """Change the shape. The values stay, in memory order, unless they need more room."""
         self.shape = check_shape(shape)
-        self._storage().touch()
+        self.storage.with_room_for(self.size).host.touch()
 
     def read(self) -> Array:
-        """Return the values, for the engine to read at once. Scripts use ``np.asarray``."""
-        return self._shaped(self._storage().read())
+        """Return the values on the host, for the engine to read at once."""
+        return self._shaped(self.storage.read(CPU, self.size))
 
-    def write(self, *, overwrite: bool = True) -> Array:
-        """Return the memory, for the engine to write at once; all of it if ``overwrite``."""
-        return self._shaped(self._storage().write(overwrite=overwrite))
-
-    def version(self) -> Version:
-        return self.storage.version(self.size)
+    def assign(self, values: ArrayLike) -> None:
+        """Copy values into the tensor's present shape and memory."""
+        self._shaped(self.storage.write(CPU, self.size))[...] = values
+        self.storage.written()
 
     def get(self) -> Array:
-        """Return a copy of the values."""
+        """Return a copy of the values on the host. The residency flag stays."""
         self.storage.was_read = True
         return self.read().copy()
 
     def set(self, array: ArrayLike, force_gpu: bool = False) -> None:
-        """Take the array's shape and values, sharing its memory where the constructor would."""
-        if force_gpu:
-            check_device("cuda:0")
-        is_integer = getattr(array, "dtype", None) == np.int32
-        values = as_numbers(array, np.int32 if is_integer else np.float32)
-        self.shape = check_shape(values.shape)
-        self.storage.borrow(values if values.flags.writeable else values.copy())
+        """Take the array's shape and values: shared on the CPU, uploaded on a GPU or if forced."""
+        if isinstance(array, Tensor):
+            array = array.get() if array.device != CPU else np.asarray(array)
+        if _is_on_a_gpu(array):
+            memory, self.shape = backend_module("cuda").import_array(array, self._allowed_types)
+            self.storage.adopt(memory)
+            return
+        dtype = getattr(array, "dtype", None)
+        values = as_numbers(array, next((x for x in self._allowed_types if x == dtype), np.float32))
+        shape = check_shape(values.shape)
+        if force_gpu and self.device == CPU:
+            self.storage.device = check_device("cuda")
+        self.storage.take(values)
+        self.shape = shape
 
     def move_to_cpu(self, discard: bool = False) -> None:
-        self.device = CPU
+        self.storage.move(CPU, self.size, discard)
 
-    def move_to_gpu(self, device: int = 0, discard: bool = False) -> None:
-        self.device = check_device(f"cuda:{device}")
+    def move_to_gpu(self, device: int | str = 0, discard: bool = False) -> None:
+        """Make ops on this tensor run on a GPU. ``discard`` saves the copy and loses the values."""
+        self.storage.move(check_device(device), self.size, discard)
 
     def _shaped(self, memory: Array) -> Array:
         return memory[: self.size].reshape(self.shape)
 
-    def _storage(self) -> Storage:
-        """Return the storage, with room for this tensor even if an alias has shrunk it."""
-        return self.storage.with_room_for(self.size)
-
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.asarray(self._shaped(self._storage().view()), dtype, copy=copy)
+        return np.asarray(self._shaped(self.storage.view(self.size)), dtype, copy=copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device == CPU:
+            raise AttributeError("A tensor on the CPU has no __cuda_array_interface__.")
+        memory = self.storage.export(self.size)
+        # A consumer holds only the tensor, whose memory a later `set` would otherwise free.
+        self.__dict__.setdefault("_exported", set()).add(memory.allocation)
+        return memory.gpu.describe(memory, self.shape)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.__array__().__dlpack__(**options)
+        if self.device == CPU or options.get("dl_device") == (_DLPACK_CPU, 0):
+            return self.__array__().__dlpack__(**options)
+        memory = self.storage.export(self.size)
+        return memory.gpu.export(memory, self.shape).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.__array__().__dlpack_device__()
+        if self.device == CPU:
+            return _DLPACK_CPU, 0
+        return _DLPACK_CUDA, int(self.device.removeprefix("cuda:"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle has the values and nothing else: no views, no ties to a net."""
+        return type(self), (self.get(),)
 
     def __repr__(self) -> str:
-        first = self._storage().read()[: min(self.size, 6)]
+        first = self.read().reshape(-1)[:6]
         values = ", ".join([f"{value:g}" for value in first] + ["..."] * (self.size > first.size))
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r}, [{values}])"
+
+
+def _is_on_a_gpu(array: Any) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return bool(array.__dlpack_device__()[0] == _DLPACK_CUDA)
+    return hasattr(array, "__cuda_array_interface__")

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -27,3 +29,34 @@ def build(request, monkeypatch):
         forget_build()
         yield request.param
     forget_build()
+
+
+def pytest_ignore_collect(collection_path):
+    return True if collection_path.name == "gpu" and not find_spec("numba") else None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use a real GPU in place of the emulator")
+
+
+@pytest.fixture
+def is_emulated(request):
+    return not request.config.getoption("--gpu")
+
+
+@pytest.fixture
+def gpu(is_emulated, monkeypatch):
+    """The name of a GPU: an emulated one, unless pytest was given --gpu."""
+    if is_emulated:
+        pytest.importorskip("numba")
+    from hybridnet import cuda
+
+    if is_emulated:
+        from tests.gpu import emulator
+
+        monkeypatch.setattr(cuda, "_platform", emulator)
+    yield "cuda:0"
+    device.set_mode_cpu()
+    dispatch._plan.cache_clear()
+    if is_emulated:
+        cuda.open_gpu.cache_clear()

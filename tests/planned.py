@@ -3,11 +3,20 @@
 import numpy as np
 
 from hybridnet.graph import evaluate, leaf
-from hybridnet.plan import Plan, Weights
+from hybridnet.plan import Plan, Target, Weights
+from hybridnet.storage import empty_on
 from hybridnet.tensor import Tensor
 
 GUARD = 64
 CANARY = np.float32(-12345)
+
+
+def on_host(memory):
+    if isinstance(memory, np.ndarray):
+        return memory
+    values = np.empty(memory.size, np.float32)
+    memory.download(values)
+    return values
 
 
 class Guarded:
@@ -16,30 +25,34 @@ class Guarded:
     def __init__(self):
         self.buffers = []
 
-    def take(self, size):
-        buffer = np.full(size + 3 * GUARD, CANARY)
-        start = GUARD + -buffer.ctypes.data % 64 // 4
-        buffer[start : start + size] = np.nan
-        self.buffers.append((buffer, start, start + size))
-        return buffer[start : start + size]
+    def take(self, device, size, values=np.nan):
+        content = np.full(size + 2 * GUARD, CANARY)
+        content[GUARD:-GUARD] = values
+        buffer = empty_on(device, content.size)
+        if device == "cpu":
+            buffer[:] = content
+        else:
+            buffer.upload(content)
+        self.buffers.append(buffer)
+        return buffer[GUARD:-GUARD]
 
-    def give_back(self, workspace):
+    def give_back(self, device, workspace):
         pass
 
     def check(self):
-        for buffer, start, stop in self.buffers:
-            assert (buffer[:start] == CANARY).all() and (buffer[stop:] == CANARY).all()
+        for content in map(on_host, self.buffers):
+            assert (content[:GUARD] == CANARY).all() and (content[-GUARD:] == CANARY).all()
 
 
 class Planned:
-    def __init__(self, function, arrays, weights=0, threads=2):
-        self.arrays, count = arrays, len(arrays) - weights
+    def __init__(self, function, arrays, weights=0, threads=2, device="cpu", precision="fp32"):
+        self.arrays, self.device, count = arrays, device, len(arrays) - weights
         self.tensors = [Tensor(array.copy()) for array in arrays[count:]]
         self.inputs = [leaf(index, array.shape) for index, array in enumerate(arrays[:count])]
         self.leaves = [*self.inputs, *(leaf(t, t.shape, constant=True) for t in self.tensors)]
         result = function(*self.leaves)
         self.outputs = result if isinstance(result, list) else [result]
-        self.plan = Plan(self.inputs, self.outputs, "cpu", threads)
+        self.plan = Plan(self.inputs, self.outputs, Target(device, threads, precision))
 
     @property
     def kernels(self):
@@ -50,16 +63,15 @@ class Planned:
         return evaluate(self.outputs, values.get)
 
     def run(self):
-        memory = Guarded()
-        inputs = [memory.take(x.size) for x in self.inputs]
-        for flat, array in zip(inputs, self.arrays, strict=False):
-            flat[:] = array.ravel()
-        outputs = [memory.take(x.size).reshape(x.shape) for x in self.outputs]
-        self.plan.run(inputs, outputs, Weights(self.tensors).bound_to(self.plan), memory)
+        memory, given = Guarded(), [array.ravel() for array in self.arrays[: len(self.inputs)]]
+        inputs = [memory.take(self.device, array.size, array) for array in given]
+        outputs = [memory.take(self.device, x.size) for x in self.outputs]
+        constants = Weights(self.tensors, self.device).bound_to(self.plan)
+        self.plan.run(inputs, outputs, constants, memory)
         memory.check()
-        for flat, array in zip(inputs, self.arrays, strict=False):
-            np.testing.assert_array_equal(flat, array.ravel())
-        return outputs
+        for after, before in zip(inputs, given, strict=True):
+            np.testing.assert_array_equal(on_host(after), before)
+        return [on_host(x).reshape(y.shape) for x, y in zip(outputs, self.outputs, strict=True)]
 
     def check(self, tolerance):
         for got, expected in zip(self.run(), self.expected(), strict=True):

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from hybridnet.preprocess.recipe import CHANNEL_ORDERS, INTERPOLATIONS
 
@@ -45,20 +46,36 @@ def build_parser() -> argparse.ArgumentParser:
     time.add_argument("--iterations", type=_count, default=10, help="passes (default: 10)")
     time.add_argument("--batch-size", type=_count, help="default: as the model declares")
     _add_model_flags(time, bare=True)
+
+    query = command("device_query", "describe the CPU and each GPU")
+    query.add_argument("-gpu", "--gpu", metavar="N,...", help="only these, or all")
     return parser
 
 
 def _add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> None:
     group = parser.add_argument_group("model")
-    group.add_argument(
+    either = group.add_mutually_exclusive_group()
+    either.add_argument(
         "--model",
         default="resnet50",
         help="a prototxt, or resnet50 (the default), resnet18 or mobilenetv2",
     )
     if bare:
-        group.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
+        either.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
     group.add_argument("--weights", help="the prototxt's caffemodel")
     group.add_argument("--threads", type=_count, help="default: every available core")
+    group.add_argument("--gpu", metavar="N", help="run on the GPU of this number, such as 0")
+    group.add_argument(
+        "--precision",
+        choices=("fp32", "tf32", "bf16"),
+        default="fp32",
+        help="tf32 and bf16 use a GPU's tensor cores (default: %(default)s)",
+    )
+
+
+def net_options(args: argparse.Namespace) -> dict[str, Any]:
+    device = "cpu" if args.gpu is None else f"cuda:{args.gpu}"
+    return {"device": device, "precision": args.precision, "threads": args.threads}
 
 
 def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
@@ -88,8 +105,8 @@ def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2**31 - 1")
     return int(text)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.cli import SKIPPED_PHOTOS
+from hybridnet.cli.arguments import net_options
 from hybridnet.cli.photos import find_photos, make_extractor
 from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.features.tap import class_scores
@@ -18,7 +19,7 @@ from hybridnet.zoo import load
 
 def run(args: Namespace) -> int:
     photos = find_photos(args)
-    net = load(args.model, args.weights, threads=args.threads)
+    net = load(args.model, args.weights, **net_options(args))
     names = [line for line in read_lines(args.labels) if line] if args.labels else net.class_names
     blob, are_probabilities = class_scores(net)
     extractor = make_extractor(args, net, blob)

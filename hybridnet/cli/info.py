@@ -2,13 +2,14 @@
 
 from argparse import Namespace
 
+from hybridnet.cli.arguments import net_options
 from hybridnet.cli.table import format_shape, print_table
 from hybridnet.formats.names import one_line
 from hybridnet.zoo import open_model
 
 
 def run(args: Namespace) -> int:
-    net = open_model(args.model, args.weights, threads=args.threads)
+    net = open_model(args.model, args.weights, **net_options(args))
     layers = [layer for layer in net.describe() if layer.type != "Split"]
     rows = [
         (

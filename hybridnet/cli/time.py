@@ -7,8 +7,9 @@ from argparse import Namespace
 import numpy as np
 from numpy.typing import NDArray
 
+from hybridnet.cli.arguments import net_options
 from hybridnet.cli.table import format_shape, print_table
-from hybridnet.device import instruction_set
+from hybridnet.device import CPU, instruction_set
 from hybridnet.formats.names import one_line
 from hybridnet.net import Net
 from hybridnet.zoo import open_model
@@ -17,7 +18,7 @@ _REGION_SIZE = 5  # An image index and four coordinates.
 
 
 def run(args: Namespace) -> int:
-    net = open_model(args.model, args.weights, threads=args.threads)
+    net = open_model(args.model, args.weights, **net_options(args))
     inputs = {feed: _sample_input(net, feed, args.batch_size) for feed in net.feeds}
     steps = net.profile(inputs, repeats=args.iterations)
     total = sum(step.seconds for step in steps)
@@ -36,7 +37,8 @@ def run(args: Namespace) -> int:
     net.run(inputs)  # The first pass builds the plan.
     passes = timeit.repeat(lambda: net.run(inputs), number=1, repeat=args.iterations)
     shapes = ", ".join(f"{feed} {format_shape(value.shape)}" for feed, value in inputs.items())
-    print(f"\n{one_line(shapes)}; {instruction_set()}, {net.threads} thread(s)")
+    on_cpu = f"{instruction_set()}, {net.threads} thread(s)"
+    print(f"\n{one_line(shapes)}; {on_cpu if net.device == CPU else net.device}, {net.precision}")
     print(f"Average Forward pass: {statistics.mean(passes) * 1e3:.3f} ms.")  # Caffe's wording.
     return 0
 

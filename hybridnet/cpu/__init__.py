@@ -8,7 +8,12 @@ from hybridnet.cpu.bands import in_bands as arrange
 from hybridnet.cpu.steps import Steps as load  # noqa: N813
 from hybridnet.cpu.steps import core
 
-__all__ = ["arrange", "core", "load", "select"]
+__all__ = ["arrange", "core", "load", "precisions", "select"]
+
+
+def precisions(device: str) -> tuple[str, ...]:
+    return ("fp32",)
+
 
 # A forked child would wait for ever on OpenMP threads that only its parent has.
 os.register_at_fork(before=core().stop_threads)

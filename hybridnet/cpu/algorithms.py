@@ -7,9 +7,15 @@ import numpy as np
 
 from hybridnet.cpu.convolution import depthwise, direct, gemv
 from hybridnet.cpu.packing import Panels, packed, tile_width
-from hybridnet.cpu.steps import ceil_div, core
+from hybridnet.cpu.steps import core
 from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
+from hybridnet.plan.backend import Target
+from hybridnet.plan.lowering import (
+    ceil_div,
+    computed_by,
+    linear_as_conv,
+)
 from hybridnet.primitives.convolution import conv, linear
 from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.movement import (
@@ -35,43 +41,22 @@ _REARRANGE_COST = 2  # Moving one value into a channel of its own.
 _RECTIFIED_DENSITY = 0.7  # The share of the products that a tile cannot skip after a ReLU.
 
 
-def select(value: Value) -> Value:
+def select(value: Value, target: Target) -> Value:
     if value.op is linear:
-        return _select_linear(value)
+        return linear_as_conv(value, lambda pointwise: select(pointwise, target))
     if value.op is conv:
         assert conv.flops is not None
         return _select_conv(value, conv.flops(value))
     return value
 
 
-def _select_linear(value: Value) -> Value:
-    x, weights, bias, residual, slope = value.operands
-    image = (1, 1, math.prod(value.shape[:-1]))
-    if 0 in image:
-        return constant(np.zeros(value.shape))
-    pointwise = conv(
-        reshape(x, (*image, x.shape[-1])),
-        reshape(weights, (*weights.shape, 1, 1)),
-        bias,
-        residual and reshape(residual, (*image, value.shape[-1])),
-        slope,
-        **{"stride": (1, 1), "pad": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1},
-        **value.attributes,
-    )
-    pointwise.label = value.label
-    return reshape(select(pointwise), value.shape)
-
-
 def _select_conv(value: Value, flops: int) -> Value:
-    x, weights, *epilogue = value.operands
-    attributes, groups = value.attributes, value.attributes["groups"]
-    outputs, inputs, *kernel = weights.shape
+    """``flops`` are those of the convolution as it was first written."""
+    (x, weights), attributes = value.operands[:2], value.attributes
+    (outputs, inputs), groups = weights.shape[:2], attributes["groups"]
 
     def using(op: Op, x: Value, weights: Value, **more: Any) -> Value:
-        shared = {**attributes, "kernel": tuple(kernel), "shape": value.shape, "flops": flops}
-        chosen = op(x, weights, *epilogue, **shared | more)
-        chosen.label = value.label
-        return chosen
+        return computed_by(op, value, x, weights, flops=flops, **more)
 
     if inputs == 1 and groups > 1:
         return using(depthwise, repeat(x, 3, outputs // groups), permute(weights, (1, 2, 3, 0)))

@@ -8,8 +8,11 @@ import math
 from collections.abc import Sequence
 
 from hybridnet.cpu.packing import L2_FLOATS
-from hybridnet.cpu.steps import ceil_div
 from hybridnet.graph import Value, count_readers, in_order, is_variable, rebuild
+from hybridnet.plan.backend import Target
+from hybridnet.plan.lowering import (
+    ceil_div,
+)
 from hybridnet.primitives.convolution import RESIDUAL, conv
 from hybridnet.primitives.movement import concat, take
 from hybridnet.primitives.pooling import pool
@@ -22,7 +25,8 @@ _FEWEST_ROWS = 4
 _MOST_BANDS = 512  # Each one adds to the time that planning takes.
 
 
-def in_bands(outputs: Sequence[Value], threads: int) -> list[Value]:
+def in_bands(outputs: Sequence[Value], target: Target) -> list[Value]:
+    threads = target.threads
     order = [value for value in in_order(outputs, is_variable) if is_variable(value)]
     readers = count_readers(order, outputs)
     chains: dict[Value, list[Value]] = {}  # By their last op.

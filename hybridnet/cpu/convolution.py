@@ -5,25 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hybridnet.cpu.packing import L2_FLOATS, Panels, cpu_op
-from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
-from hybridnet.cpu.window import window_of
-from hybridnet.graph import Op
+from hybridnet.cpu.packing import L2_FLOATS, Panels
+from hybridnet.cpu.steps import Step, core, kernel
+from hybridnet.plan.lowering import (
+    ceil_div,
+    convolution_op,
+    round_up,
+    window_of,
+)
 from hybridnet.plan.schedule import Call, aligned
-from hybridnet.primitives.convolution import RESIDUAL
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _MASK_BITS = 64
-
-
-def convolution_op(name: str) -> Op:
-    """Its operands are those of ``conv``, with the weights laid out for the kernel."""
-    return cpu_op(
-        name,
-        flops=lambda value: value.attributes["flops"],
-        writes_pitched=True,
-        overwrites=RESIDUAL,
-    )
 
 
 direct = convolution_op("direct")

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import walk
+from hybridnet.plan.lowering import (
+    padding_copies,
+)
 from hybridnet.plan.schedule import Call, View
 from hybridnet.primitives import movement
 
 
 def _copy(out: View, source: View | None) -> Iterator[Step]:
     if math.prod(out.shape):
-        strides = (0,) * len(out.shape) if source is None else source.strides
-        axes, items = walk(out.shape, [out.strides, strides])
+        axes, items = walk(out, [source])
         yield Step(core().copy(axes), items, [out, source])
 
 
@@ -23,10 +25,5 @@ def _copied(call: Call, threads: int) -> Iterator[Step]:
 
 @kernel(movement.padded)
 def _padded(call: Call, threads: int) -> Iterator[Step]:
-    inner = call.out
-    for axis, (before, after) in enumerate(call.value.attributes["margins"]):
-        end = inner.shape[axis] - after
-        yield from _copy(inner.narrowed(axis, 0, before), None)
-        yield from _copy(inner.narrowed(axis, end, after), None)
-        inner = inner.narrowed(axis, before, end - before)
-    yield from _copy(inner, call.operands[0])
+    for out, source in padding_copies(call):
+        yield from _copy(out, source)

@@ -1,22 +1,18 @@
 """Steps for ``packing.pxi``, and the ops that stand for the CPU's own algorithms."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
-from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
-from hybridnet.graph import Op, Value
+from hybridnet.cpu.steps import Step, core, kernel
+from hybridnet.graph import Value
+from hybridnet.plan.backend import backend_op
+from hybridnet.plan.lowering import (
+    ceil_div,
+    round_up,
+)
 from hybridnet.plan.schedule import Call
 
 L2_FLOATS = 2**18  # The private cache that blocks are sized for: 1 MiB.
-
-
-def cpu_op(name: str, **traits: Any) -> Op:
-    """Declare an op that only ``select`` makes, with its shape as an attribute."""
-
-    def definition(*_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError(f"{name} is defined by the op that it replaces")
-
-    return Op(name, definition, lambda *_, shape, **__: shape, **traits)
 
 
 class Panels(NamedTuple):
@@ -57,7 +53,7 @@ def tile_width() -> int:
     return int(core().panel_vectors * core().lanes)
 
 
-pack = cpu_op("pack")
+pack = backend_op("pack")
 
 
 def packed(weights: Value, panels: Panels) -> Value:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
-from hybridnet.cpu.steps import Step, ceil_div, core, kernel
-from hybridnet.cpu.window import window_of
+from hybridnet.cpu.steps import Step, core, kernel
+from hybridnet.plan.lowering import (
+    ceil_div,
+    window_of,
+)
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import pooling
 

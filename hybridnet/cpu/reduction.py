@@ -3,8 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
+from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
+from hybridnet.plan.lowering import (
+    ceil_div,
+    round_up,
+)
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import reduction
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridnet.device import instruction_set, kernels_for
+from hybridnet.device import CPU, instruction_set, kernels_for
 from hybridnet.graph import Op
+from hybridnet.host_memory import Array
+from hybridnet.plan.backend import Target, Workspaces
 from hybridnet.plan.schedule import Call, Schedule, View, aligned
-from hybridnet.storage import Array
 
 
 @functools.cache
@@ -39,19 +40,11 @@ def kernel(*ops: Op) -> Callable[[StepMaker], StepMaker]:
     return register
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
-
-
 class Steps:
     """The CPU's ``Executable``."""
 
-    def __init__(self, schedule: Schedule, threads: int) -> None:
-        steps = []
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        steps, threads = [], target.threads
         self._call_of_step: list[int] = []
         scratch = 0
         for index, call in enumerate(schedule.calls):
@@ -72,11 +65,21 @@ class Steps:
     def bind(self, constants: Sequence[Array]) -> Any:
         return core().Addresses(constants)
 
-    def run(self, arrays: list[Array], constants: Any, seconds: Array | None = None) -> int | None:
+    def run(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        constants: Any,
+        workspaces: Workspaces,
+        seconds: Array | None,
+    ) -> int | None:
+        workspace = workspaces.take(CPU, self.workspace_size)
+        arrays = [workspace, *inputs, *outputs]
         clock = None if seconds is None else np.zeros(len(self._call_of_step) + 1)
         refused = self._steps.run(
             arrays, constants, self._arena_size, self._scratch_size, self._threads, clock
         )
+        workspaces.give_back(CPU, workspace)
         if seconds is not None and clock is not None:
             np.add.at(seconds, self._call_of_step, np.diff(clock))
         return None if refused < 0 else self._call_of_step[refused]

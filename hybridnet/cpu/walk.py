@@ -3,27 +3,27 @@
 import math
 from collections.abc import Sequence
 
-from hybridnet.cpu.steps import ceil_div, core, round_up
+from hybridnet.cpu.steps import core
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Strides
-from hybridnet.tensor import Shape
+from hybridnet.plan.lowering import (
+    ceil_div,
+    merged_axes,
+    round_up,
+)
+from hybridnet.plan.schedule import View
 
 ITEM_VALUES = 8192  # Enough to dwarf the cost of taking an item, and few enough for L1.
 
 Axis = tuple[int, int, Strides]  # Size, how much of it an item covers, and each operand's stride.
 
 
-def walk(shape: Shape, strides: Sequence[Strides]) -> tuple[list[Axis], int]:
-    """Return the axes, innermost first, and the item count. ``strides`` start with the output's."""
-    axes: list[tuple[int, Strides]] = []
-    for size, steps in reversed(list(zip(shape, zip(*strides, strict=True), strict=True))):
-        if axes and all(s == axes[-1][0] * t for s, t in zip(steps, axes[-1][1], strict=True)):
-            axes[-1] = (axes[-1][0] * size, axes[-1][1])
-        elif size > 1:
-            axes.append((size, steps))
-    axes += [(1, (0,) * len(strides))] * (2 - len(axes))
+def walk(out: View, operands: Sequence[View | None]) -> tuple[list[Axis], int]:
+    """Return the axes, innermost first, and the item count."""
+    axes = merged_axes(out, operands)
+    axes += [(1, (0,) * (1 + len(operands)))] * (2 - len(axes))
     if len(axes) > core().walk_axes:
-        raise ShapeError(f"Cannot rearrange more than {core().walk_axes} separate axes of {shape}.")
+        raise ShapeError(f"Cannot rearrange more than {core().walk_axes} axes of {out.shape}.")
 
     # If an input is contiguous along some outer axis instead, that axis becomes the rows.
     transposed = [i for i, (_, steps) in enumerate(axes) if i > 0 and steps[-1] == 1]

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from hybridnet.cpu.convolution import POINTER, clamp_of, convolution_op
-from hybridnet.cpu.packing import L2_FLOATS, Panels, cpu_op
-from hybridnet.cpu.steps import Step, ceil_div, core, kernel, round_up
-from hybridnet.cpu.window import window_of
+from hybridnet.cpu.convolution import POINTER, clamp_of
+from hybridnet.cpu.packing import L2_FLOATS, Panels
+from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.graph import Value
+from hybridnet.plan.backend import backend_op
+from hybridnet.plan.lowering import (
+    ceil_div,
+    convolution_op,
+    round_up,
+    window_of,
+)
 from hybridnet.plan.schedule import ALIGNMENT, Call
 from hybridnet.tensor import Shape
 
@@ -20,7 +26,7 @@ _POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 _MAX_SIDE, _MAX_PAIRS = 8, 3
 
 winograd = convolution_op("winograd")
-winograd_weights = cpu_op("winograd_weights")
+winograd_weights = backend_op("winograd_weights")
 
 
 def patch_count(out: Shape, out_side: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from hybridnet.errors import HybridnetError, ImageError, ShapeError
+from hybridnet.errors import HybridnetError, ImageError, ModelError, ShapeError
 from hybridnet.features.tap import find_tap
 from hybridnet.formats.images import image_from_array, read_image
 from hybridnet.formats.names import quote
@@ -43,6 +43,8 @@ def compute_features(
     """
     if isinstance(images, str | bytes | os.PathLike) or _is_one_picture(images):
         raise ImageError("images must be a list of paths or arrays; put a single one in a list")
+    if not isinstance(net, Net):
+        raise HybridnetError(f"expected a Net, such as hn.load gives, not {net!r}")
     if not net.weights_paths and net.params:
         warnings.warn(
             "the net was given no weights file: unless you have set its weights, "
@@ -78,6 +80,7 @@ class Extractor:
     ) -> None:
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise HybridnetError(f"the batch size must be 1 or more, not {batch_size!r}")
+        _check_weights(net)
         self.net = net
         self.tap = find_tap(net, layer, end)
         self.recipe = recipe_for(net, self.tap.feed, **preprocessing)
@@ -146,6 +149,14 @@ class Extractor:
             return name, self.recipe.apply(image)
         except ImageError as error:
             return name, ImageError(f"{name}: {error}")
+
+
+def _check_weights(net: Net) -> None:
+    """Max pooling drops NaN, so a diverged snapshot can give features that look finite."""
+    for layer in net.layers:
+        if not all(np.isfinite(blob.read()).all() for blob in layer.blobs):
+            source = " and ".join(map(str, net.weights_paths)) or "the net"
+            raise ModelError(f"{source}: layer {layer.name!r} has NaN or infinite weights")
 
 
 def _is_one_picture(images: object) -> bool:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from hybridnet.errors import HybridnetError
 from hybridnet.formats.atomic import atomic_write
-from hybridnet.formats.names import quote
+from hybridnet.formats.image_list import as_line
 
 _HEADER_BYTES = 128  # What NumPy pads the header of any two-dimensional array to.
 _CHECKPOINT_SECONDS = 1.0
@@ -36,7 +36,7 @@ class OutputFiles:
 
     @classmethod
     def named(cls, output: str | os.PathLike[str]) -> "OutputFiles":
-        if Path(output).is_dir():
+        if Path(output).is_dir() or not os.path.basename(output):  # noqa: PTH119 - Path drops a "/".
             raise IsADirectoryError(errno.EISDIR, "The output must be a file", os.fspath(output))
         stem = os.fspath(output).removesuffix(".npy")
         suffixes = (".npy", ".txt", ".json", ".npy.part", ".npy.progress")
@@ -71,7 +71,9 @@ class Progress:
             progress = cls(**json.loads(path.read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             return None
-        return progress if isinstance(progress.job, dict) else None
+        return (
+            progress if isinstance(progress.job, dict) and isinstance(progress.rows, int) else None
+        )
 
     def write(self, path: Path) -> None:
         with atomic_write(path) as file:
@@ -109,7 +111,7 @@ class RowWriter:
         self._sync()
         files.features.unlink(missing_ok=True)
         with atomic_write(files.names) as file:
-            file.writelines(f"{quote(name)}\n".encode() for name in names)
+            file.writelines(f"{as_line(name)}\n".encode() for name in names)
         progress.write(files.record)
         files.draft.replace(files.features)
         files.progress.unlink(missing_ok=True)

@@ -21,6 +21,8 @@ class Tap(NamedTuple):
 def find_tap(net: Net, name: str | None = None, end: str | None = None) -> Tap:
     """Resolve a blob's name, or else a layer's. A blob is read after its in-place layers."""
     layers = _layers_until(net, end)
+    if not isinstance(name, str | None):
+        raise UnknownNameError(f"the layer must be one name, not {name!r}")
     if name is None:
         name = layers[-1].top[0] if end and layers[-1].top else _default_blob(layers)
     writers = [layer for layer in layers if name in layer.top]

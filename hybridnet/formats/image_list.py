@@ -1,5 +1,6 @@
 """Finding photos in folders and in list files."""
 
+import filecmp
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybridnet.errors import HybridnetError
+from hybridnet.formats.names import quote
 
 # HEIC cannot be decoded. It is listed so that such photos are reported, not passed over.
 _PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|mpo|png|bmp|gif|p[bgpn]m|tiff?|webp|jp2|avif|hei[cf])"
@@ -38,10 +40,33 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
         if path.is_dir():
             found += _walk(path, ancestors=())
         elif path.suffix.lower() in _LIST_SUFFIXES:
-            found += (str(locate(entry.path, path)) for entry in read_image_list(path))
+            found += _listed_photos(path)
         else:
             found.append(str(path))
     return found
+
+
+def _listed_photos(path: Path) -> list[str]:
+    """One list never mixes two folders: a stray namesake would silently stand in for a photo."""
+    here = [entry.path for entry in read_image_list(path)]
+    if path.parent.samefile("."):
+        return here
+    beside = [os.path.join(path.parent, name) for name in here]  # noqa: PTH118 - see _walk.
+    found_here, found_beside = (sum(map(os.path.exists, names)) for names in (here, beside))
+    if found_here == found_beside:
+        for a, b in zip(here, beside, strict=True):
+            if os.path.exists(a) and os.path.exists(b) and not filecmp.cmp(a, b):  # noqa: PTH110
+                raise HybridnetError(
+                    f"{path}: its paths could mean {quote(a)} or {quote(b)}. Run from the list's "
+                    "folder, or give full paths"
+                )
+    return beside if found_beside > found_here else here
+
+
+def as_line(name: str) -> str:
+    """Return a line of a list that reads back as exactly this name."""
+    line = quote(name)
+    return line if _split_line(line) == (name, "") else json.dumps(name, ensure_ascii=False)
 
 
 def locate(name: str, named_in: Path | None) -> Path:
@@ -98,5 +123,5 @@ def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[str]:
         path = folder / name
         if path.is_dir():
             yield from _walk(path, (*ancestors, real))
-        elif _PHOTO_NAME.search(name):
+        elif _PHOTO_NAME.search(name) and not path.is_fifo():
             yield str(path)

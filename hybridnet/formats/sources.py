@@ -33,7 +33,7 @@ def image_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape:
         if size:
             return (3, *size)  # Nearly always right, and grey weights would refuse to load.
         raise ModelError(
-            f"layer {spec.name!r} has no crop_size, and its data cannot tell the image size "
+            f"it has no crop_size, and its data cannot tell the image size "
             f"({error}). Restore the data, or use the model's deploy file."
         ) from error
     return (channels or stored[0], *(size or stored[1:]))
@@ -70,7 +70,7 @@ def _declared_size(spec: schema.LayerParameter) -> tuple[int, int] | None:
         return crop, crop
     height, width = spec.image_data_param.new_height, spec.image_data_param.new_width
     if bool(height) != bool(width):
-        raise ModelError(f"layer {spec.name!r} must set both new_height and new_width, or neither")
+        raise ModelError("it must set both new_height and new_width, or neither")
     return (height, width) if height else None
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from hybridnet.blob import Blob
+from hybridnet.blob import Blob, BlobList
 from hybridnet.errors import ModelError, ShapeError, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.graph import Value, leaf
+from hybridnet.host_memory import Array
 from hybridnet.layers.fillers import Filler
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 ONE = range(1, 2)
@@ -39,7 +39,7 @@ class Layer:
         self.bottom_names: list[str] = list(spec.bottom)
         self.top_names: list[str] = list(spec.top) or ["(automatic)"] * self.is_loss
         self.param: Any = getattr(spec, self.param_field) if self.param_field else None
-        self.blobs: list[Blob] = []
+        self.blobs = BlobList()
         self.fillers: list[Filler] = []
 
     def setup(self, bottom: Sequence[Shape]) -> None:

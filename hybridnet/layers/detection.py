@@ -7,11 +7,11 @@ import numpy as np
 
 from hybridnet.formats import schema
 from hybridnet.graph import Value
+from hybridnet.host_memory import Array
 from hybridnet.layers.base import TWO, GraphLayer, HostLayer, register_layer
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.movement import constant
 from hybridnet.primitives.suppression import surviving_boxes
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet.errors import ModelError, did_you_mean
 from hybridnet.formats import schema
-from hybridnet.storage import Array
+from hybridnet.host_memory import Array
 from hybridnet.tensor import Shape
 
 _seeds = [np.random.SeedSequence()]

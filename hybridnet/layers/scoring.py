@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hybridnet.host_memory import Array
 from hybridnet.layers.base import TWO, HostLayer, axis_of, register_layer
 from hybridnet.primitives import reduction
 from hybridnet.primitives.declaring import require
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 

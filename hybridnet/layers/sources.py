@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats.sources import image_shape
+from hybridnet.host_memory import Array
 from hybridnet.layers.base import NONE, SOME, TWO, HostLayer, register_layer
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape, as_numbers, check_shape
 
 

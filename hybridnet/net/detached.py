@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.errors import ShapeError, UnknownNameError
+from hybridnet.host_memory import Array, aligned_empty
 from hybridnet.layers import HostLayer
 from hybridnet.net.engine import Engine
 from hybridnet.net.route import Route
 from hybridnet.net.structure import Structure
 from hybridnet.plan import StepTime
-from hybridnet.storage import Array, aligned_empty
 from hybridnet.tensor import as_numbers
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 
 from hybridnet.errors import ShapeError
+from hybridnet.host_memory import Array, Memory
 from hybridnet.layers import HostLayer, Layer
 from hybridnet.net.route import Stage, route_between, route_to
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
-from hybridnet.plan import Plan, StepTime, Weights, Workspaces
-from hybridnet.storage import Array
+from hybridnet.plan import Plan, StepTime, Target, Weights, Workspaces
 from hybridnet.tensor import Shape, as_numbers
 
 _CACHED_PLANS = 64  # Enough for an image pyramid.
@@ -19,8 +19,8 @@ _CACHED_PLANS = 64  # Enough for an image pyramid.
 class Engine:
     """Plans and runs the stages of one net. Threads may share it."""
 
-    def __init__(self, structure: Structure, device: str, threads: int) -> None:
-        self.structure, self.device, self.threads = structure, device, threads
+    def __init__(self, structure: Structure, target: Target) -> None:
+        self.structure, self.target = structure, target
         self._weights: Weights | None = None
         self._workspaces = Workspaces()
         self._lock = threading.Lock()
@@ -29,14 +29,15 @@ class Engine:
         self.route_between = cached(functools.partial(route_between, structure))
         self.route_to = cached(functools.partial(route_to, structure))
         self._trace = cached(functools.partial(_trace_stage, structure))
-        self._plan = cached(functools.partial(_plan, device=device, threads=threads))
+        self._plan = cached(_plan)
 
     def weights(self) -> Weights:
         """Return a snapshot of the weights as they are now."""
         with self._lock:
             old = self._weights
             if old is None:
-                new = Weights(blob for layer in self.structure.layers for blob in layer.blobs)
+                blobs = (blob for layer in self.structure.layers for blob in layer.blobs)
+                new = Weights(blobs, self.target.device)
             elif (new := old.refreshed()) is not old and new.shapes != old.shapes:
                 self._trace.cache_clear()
             self._weights = new
@@ -50,14 +51,14 @@ class Engine:
     def compute(
         self,
         trace: Trace,
-        inputs: Sequence[Array],
-        outputs: Mapping[str, Array],
+        inputs: Sequence[Memory],
+        outputs: Mapping[str, Memory],
         weights: Weights,
         times: list[StepTime] | None = None,
     ) -> None:
         """Fill an array for each wanted memory, from one for each of ``trace.inputs``."""
         with self._lock:
-            plan = self._plan(trace, tuple(outputs))
+            plan = self._plan(trace, tuple(outputs), self.target)
         plan.run(inputs, list(outputs.values()), weights.bound_to(plan), self._workspaces, times)
 
     def compute_on_host(self, layer: HostLayer, bottoms: Sequence[Array]) -> list[Array]:
@@ -97,6 +98,6 @@ def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) 
     return trace
 
 
-def _plan(trace: Trace, wanted: tuple[str, ...], device: str, threads: int) -> Plan:
+def _plan(trace: Trace, wanted: tuple[str, ...], target: Target) -> Plan:
     outputs = [trace.values[memory] for memory in wanted]
-    return Plan(list(trace.inputs.values()), outputs, device, threads)
+    return Plan(list(trace.inputs.values()), outputs, target)

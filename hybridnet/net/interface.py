@@ -4,18 +4,20 @@ import operator
 import os
 import statistics
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
-from hybridnet.device import CPU, check_device, check_precision, thread_count
+from hybridnet.device import check_device, check_precision, default_device, thread_count
 from hybridnet.errors import ModelError, UnknownNameError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import write_weights
 from hybridnet.formats.prototxt import read_definition
+from hybridnet.host_memory import Array
 from hybridnet.layers import Layer
 from hybridnet.layers.sources import MemoryData
 from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
@@ -24,8 +26,7 @@ from hybridnet.net.live import LiveBlobs
 from hybridnet.net.parameters import Parameters
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
-from hybridnet.plan import StepTime
-from hybridnet.storage import Array
+from hybridnet.plan import StepTime, Target
 from hybridnet.tensor import Shape, as_numbers, check_shape
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Net:
     """A net, from ``Net(model, phase, weights=...)`` or ``Net(model, weights, phase)``.
 
     ``model`` is a prototxt's path or a NetParameter. Without weights, the net runs on its fillers.
+    Without a ``device``, it follows `set_mode_cpu` and `set_mode_gpu`.
     """
 
     def __init__(
@@ -56,19 +58,20 @@ class Net:
         weights: FilePath | None = None,
         level: int = 0,
         stages: Sequence[str] | None = None,
-        device: str = CPU,
+        device: str | None = None,
         precision: str = "fp32",
         threads: int | None = None,
     ) -> None:
         self.phase, weights = _phase_and_weights([*arguments, phase, weights])
-        self.device, self.threads = check_device(device), thread_count(threads)
-        self.precision = check_precision(precision)
+        self.threads, self.precision = thread_count(threads), precision
+        self._device = None if device is None else check_device(device)
+        check_precision(precision, self.device)
         definition = read_definition(model)
-        structure = self._structure = Structure(definition, self.phase, level, stages or ())
+        structure = self._structure = Structure(definition, self.phase, level, _names(stages))
         self._parameters = Parameters(structure, self.phase)
-        self._engine = Engine(structure, self.device, self.threads)
-        self._live = LiveBlobs(self._engine)
+        self._live = LiveBlobs(structure)
         self._pass_lock = threading.RLock()
+        self._move_to(self.device)
 
         self.name: str = definition.net.name
         self.model_path = definition.path
@@ -80,13 +83,23 @@ class Net:
         self.feeds = list(structure.feeds)  # The inputs, and the tops of any data layers.
         self.blobs = OrderedDict(self._live.blobs)
         self.layer_dict = OrderedDict((layer.name, layer) for layer in self.layers)
-        self.params = OrderedDict((x.name, list(x.blobs)) for x in self.layers if x.blobs)
+        self.params = OrderedDict((x.name, x.blobs) for x in self.layers if x.blobs)
         self.top_names = OrderedDict((x.name, list(x.spec.top)) for x in self.layers)
         self.bottom_names = OrderedDict((x.name, list(x.spec.bottom)) for x in self.layers)
         self._layer_names = [layer.name for layer in self.layers]
         self._blob_names = list(self.blobs)
         if weights is not None:
             self.copy_from(weights)
+
+    @property
+    def device(self) -> str:
+        return self._device or default_device()
+
+    def to(self, device: str | int) -> Self:
+        """Run on that device from now on, whatever the mode. Values follow when they are needed."""
+        self._move_to(name := check_device(device))
+        self._device = name
+        return self
 
     def forward(
         self,
@@ -100,10 +113,11 @@ class Net:
         Keywords are copied into the input blobs. The result has live views, which the next pass
         overwrites, of the net's outputs (or the tops of ``end``) and of ``blobs``.
         """
-        route = self._engine.route_between(start, end, _names(blobs))
         with self._pass_lock:
+            engine = self._current_engine()
+            route = engine.route_between(start, end, _names(blobs))
             self._parameters.check_filled(route.layers)
-            self._live.run(route, self._fitted(inputs, route.layers))
+            self._live.run(engine, route, self._fitted(inputs, route.layers))
             return {name: self._live.blobs[name].data for name in route.outputs}
 
     def run(
@@ -135,6 +149,7 @@ class Net:
     def shapes(self, inputs: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
         """Return the shape that each blob would have for these shapes of the inputs."""
         given = {name: self._live.blobs[name].shape for name in self._structure.feeds}
+        self._structure.check_blobs(inputs or ())
         given |= {name: check_shape(shape) for name, shape in (inputs or {}).items()}
         return self._infer(self._structure.layers, given)
 
@@ -158,6 +173,8 @@ class Net:
     def save(self, path: FilePath) -> None:
         """Write the weights as a caffemodel."""
         layers = self._structure.layers
+        if complaint := self._parameters.complaint_about(layers):
+            warnings.warn(f"Saving initial values: {complaint}", stacklevel=2)
         write_weights(path, self.name, ((x.spec, [b.read() for b in x.blobs]) for x in layers))
 
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
@@ -187,6 +204,19 @@ class Net:
             "blob_names": list(self._blob_names),
         }
 
+    def _current_engine(self) -> Engine:
+        if self._engine.target.device != self.device:
+            self._move_to(self.device)
+        return self._engine
+
+    def _move_to(self, device: str) -> None:
+        target = Target(device, self.threads, check_precision(self.precision, device))
+        with self._pass_lock:
+            self._engine = Engine(self._structure, target)
+            weights = (blob for layer in self._structure.layers for blob in layer.blobs)
+            for blob in (*self._live.blobs.values(), *weights):
+                blob.storage.device = device
+
     def _run(
         self,
         inputs: Inputs,
@@ -194,9 +224,10 @@ class Net:
         end: str | None,
         times: list[StepTime] | None = None,
     ) -> dict[str, Array]:
-        route = self._engine.route_to(None if outputs is None else _names(outputs), end)
+        engine = self._current_engine()
+        route = engine.route_to(None if outputs is None else _names(outputs), end)
         self._parameters.check_filled(route.layers)
-        return run_on_arrays(self._engine, route, checked_inputs(self._structure, inputs), times)
+        return run_on_arrays(engine, route, checked_inputs(self._structure, inputs), times)
 
     def _infer(self, layers: Iterable[Layer], given: Mapping[str, Shape]) -> dict[str, Shape]:
         trace = Trace(self._structure.memory_of, given)

@@ -29,8 +29,7 @@ class Parameters:
         self._unfilled: dict[Storage, Filler] = {}
         for layer in self._layers:
             if layer.fillers[0].spec.type != "bilinear":  # That one is meant to be final.
-                for blob, filler in zip(layer.blobs, layer.fillers, strict=True):
-                    self._unfilled.setdefault(blob.storage, filler)
+                self._unfilled.setdefault(layer.blobs[0].storage, layer.fillers[0])
         for layer in self._layers:
             if layer.spec.blobs:
                 with structure.blaming(layer.spec):
@@ -52,28 +51,31 @@ class Parameters:
             self._fill(*matches.pop(0))
 
     def check_filled(self, layers: Iterable[Layer]) -> None:
+        if complaint := self.complaint_about(layers):
+            raise ModelError(complaint)
+
+    def complaint_about(self, layers: Iterable[Layer]) -> str:
         if not (self._unfilled and self._files and self._is_strict):
-            return
-        if missing := [layer for layer in layers if layer.blobs and self._is_unfilled(layer)]:
-            unused = self._stored_names - {layer.name for layer in self._layers}
-            raise ModelError(
-                f"{' and '.join(self._files)} gave no weights to {_listed(missing)}, so the "
-                f"results would be meaningless.{did_you_mean(missing[0].name, unused)} Load a file "
-                "that has them, or write them through net.params."
-            )
+            return ""
+        if not (missing := [layer for layer in layers if layer.blobs and self._is_unfilled(layer)]):
+            return ""
+        unused = self._stored_names - {layer.name for layer in self._layers}
+        return (
+            f"{' and '.join(self._files)} gave no weights to {_listed(missing)}, so the results "
+            f"would be meaningless.{did_you_mean(missing[0].name, unused)} Load a file that has "
+            "them, or write them through net.params."
+        )
 
     def _is_unfilled(self, layer: Layer) -> bool:
-        for blob in layer.blobs:
-            filler = self._unfilled.get(blob.storage)
-            if filler is None or not _holds(blob, filler):
-                for other in layer.blobs:
-                    self._unfilled.pop(other.storage, None)
-                return False
-        return True
+        """Go by the first blob: a script may well leave a bias at its initial value."""
+        storage = layer.blobs[0].storage
+        if storage in self._unfilled and not _holds(layer.blobs[0], self._unfilled[storage]):
+            self._unfilled.pop(storage, None)
+        return storage in self._unfilled
 
     def _fill(self, layer: Layer, stored: Sequence[StoredBlob]) -> None:
         for blob, source in zip(layer.blobs, stored, strict=True):
-            blob.write()[...] = source.values.reshape(blob.shape)
+            blob.assign(source.values.reshape(blob.shape))
             self._unfilled.pop(blob.storage, None)
 
     def _share(self) -> None:

@@ -1,7 +1,8 @@
 """From a recorded graph to a list of kernel calls over one arena, for any backend."""
 
-from hybridnet.plan.program import Plan, StepTime, Workspaces
+from hybridnet.plan.backend import Target, Workspaces
+from hybridnet.plan.program import Plan, StepTime
 from hybridnet.plan.schedule import Region
 from hybridnet.plan.weights import Weights
 
-__all__ = ["Plan", "Region", "StepTime", "Weights", "Workspaces"]
+__all__ = ["Plan", "Region", "StepTime", "Target", "Weights", "Workspaces"]

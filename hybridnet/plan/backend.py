@@ -1,41 +1,73 @@
 """What the planner asks of a backend, and where it finds one."""
 
-import functools
-import importlib
 from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
-from hybridnet.graph import Value
+from hybridnet.device import backend_module
+from hybridnet.graph import Op, Value
+from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.schedule import Schedule
-from hybridnet.storage import Array
+from hybridnet.storage import empty_on
+
+
+class Target(NamedTuple):
+    device: str
+    threads: int  # On the CPU.
+    precision: str = "fp32"
+
+
+class Workspaces:
+    """Arenas for reuse. Plans share them, so there is one for each call that runs at a time."""
+
+    def __init__(self) -> None:
+        self._idle: dict[str, list[Memory]] = {}
+
+    def take(self, device: str, size: int) -> Any:
+        try:
+            workspace = self._idle.setdefault(device, []).pop()
+        except IndexError:
+            return empty_on(device, size)
+        return workspace if workspace.size >= size else empty_on(device, size)
+
+    def give_back(self, device: str, workspace: Memory) -> None:
+        self._idle[device].append(workspace)
 
 
 class Executable(Protocol):
     """A schedule, ready to run without Python. Threads may share one."""
 
-    workspace_size: int  # The arena and any scratch, in floats.
-
-    def bind(self, constants: Sequence[Array]) -> Any:
+    def bind(self, constants: Sequence[Any]) -> Any:
         """Prepare the schedule's constants, once for many runs."""
 
-    def run(self, arrays: list[Array], constants: Any, seconds: Array | None = None) -> int | None:
-        """Run on the workspace, inputs and outputs. Return the index of a call that refused.
-
-        ``seconds`` receives the duration of each call.
-        """
+    def run(
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        constants: Any,
+        workspaces: Workspaces,
+        seconds: Array | None,
+    ) -> int | None:
+        """Return the index of a call that refused. ``seconds`` receives each call's duration."""
 
 
 class Backend(Protocol):
-    def arrange(self, outputs: Sequence[Value], threads: int) -> list[Value]:
+    def arrange(self, outputs: Sequence[Value], target: Target) -> list[Value]:
         """Return the same results, with the work in an order that suits this device."""
 
-    def select(self, value: Value) -> Value:
+    def select(self, value: Value, target: Target) -> Value:
         """Return the value as ops that have kernels here, choosing algorithms by shape."""
 
-    def load(self, schedule: Schedule, threads: int) -> Executable: ...
+    def load(self, schedule: Schedule, target: Target) -> Executable: ...
 
 
-@functools.cache
 def backend_for(device: str) -> Backend:
-    """Import ``hybridnet.cpu`` for "cpu", and so on, the first time that a tensor lives there."""
-    return cast(Backend, importlib.import_module(f"hybridnet.{device.partition(':')[0]}"))
+    return cast(Backend, backend_module(device))
+
+
+def backend_op(name: str, **traits: Any) -> Op:
+    """Declare an op that only a backend's ``select`` makes, with its shape as an attribute."""
+
+    def definition(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(f"{name} is defined by the op that it replaces")
+
+    return Op(name, definition, lambda *_, shape, **__: shape, **traits)

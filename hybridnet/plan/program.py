@@ -8,10 +8,10 @@ import numpy as np
 
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Value, rewrite
-from hybridnet.plan.backend import backend_for
+from hybridnet.host_memory import Memory
+from hybridnet.plan.backend import Target, Workspaces, backend_for
 from hybridnet.plan.rewrite import optimise
 from hybridnet.plan.schedule import Region, Schedule
-from hybridnet.storage import Array, aligned_zeros
 
 
 class StepTime(NamedTuple):
@@ -20,23 +20,6 @@ class StepTime(NamedTuple):
     seconds: float
     flops: int  # By the op's plain definition, whatever the kernel saves.
     on_host: bool = False
-
-
-class Workspaces:
-    """Arenas for reuse. Plans share them, so there is one for each call that runs at a time."""
-
-    def __init__(self) -> None:
-        self._idle: list[Array] = []
-
-    def take(self, size: int) -> Array:
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            return aligned_zeros(size)
-        return workspace if workspace.size >= size else aligned_zeros(size)
-
-    def give_back(self, workspace: Array) -> None:
-        self._idle.append(workspace)
 
 
 class Plan:
@@ -51,43 +34,43 @@ class Plan:
         self,
         inputs: Sequence[Value],
         outputs: Sequence[Value],
-        device: str,
-        threads: int,
+        target: Target,
         *,
         for_constants: bool = False,
         region: Region | None = None,
     ) -> None:
-        self.device, self.threads = device, threads
-        backend = backend_for(device)
+        self.target = target
+        backend = backend_for(target.device)
         outputs = rewrite(
-            outputs if for_constants else backend.arrange(optimise(outputs), threads),
-            lambda value, _: backend.select(value),
+            outputs if for_constants else backend.arrange(optimise(outputs), target),
+            lambda value, _: backend.select(value, target),
             constants_too=for_constants,
         )
         schedule = Schedule(inputs, outputs, not for_constants, region)
         self.constants = schedule.constants
-        self._sizes = [x.size for x in (*inputs, *outputs)]
+        self._sizes = schedule.slot_sizes
         self._calls = schedule.calls
-        self._executable = backend.load(schedule, threads)
+        self._executable = backend.load(schedule, target)
 
-    def bind(self, constants: Sequence[Array]) -> Any:
+    def bind(self, constants: Sequence[Memory]) -> Any:
         return self._executable.bind(constants)
 
     def run(
         self,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
+        inputs: Sequence[Memory],
+        outputs: Sequence[Memory],
         constants: Any,
         workspaces: Workspaces,
         times: list[StepTime] | None = None,
     ) -> None:
-        """Run on contiguous float32 arrays of the planned sizes. No output overlaps an input."""
+        """Run on contiguous float32 arrays of the planned sizes. No output overlaps an input.
+
+        A plan for a GPU also takes host arrays, and copies them up or down.
+        """
         if any(map(operator.lt, [x.size for x in (*inputs, *outputs)], self._sizes)):
             raise ShapeError("A tensor changed its shape while it was in use.")
         seconds = None if times is None else np.zeros(len(self._calls))
-        workspace = workspaces.take(self._executable.workspace_size)
-        refused = self._executable.run([workspace, *inputs, *outputs], constants, seconds)
-        workspaces.give_back(workspace)
+        refused = self._executable.run(inputs, outputs, constants, workspaces, seconds)
         if refused is not None:
             value, _, _, label = self._calls[refused]
             assert value.op is not None

@@ -90,6 +90,7 @@ class Schedule:
         results = slots[len(inputs) : len(inputs) + len(outputs)]
         if region is not None:
             results = [region.within(results[0].buffer.slot)]
+        self.slot_sizes = [view.buffer.size for view in slots[: len(inputs)] + results]
         self._views = dict(zip(inputs, slots, strict=False))
         self._views.update(zip(self.constants, slots[len(inputs) + len(outputs) :], strict=True))
         self._dense_copies: dict[Value, View] = {}

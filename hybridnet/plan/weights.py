@@ -8,25 +8,27 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybridnet.graph import Value, in_order
-from hybridnet.plan.program import Plan, Workspaces
+from hybridnet.host_memory import Array, Memory, Version
+from hybridnet.plan.backend import Workspaces
+from hybridnet.plan.program import Plan
 from hybridnet.plan.schedule import aligned
 from hybridnet.primitives.movement import literal
-from hybridnet.storage import Array, Version, aligned_zeros
+from hybridnet.storage import empty_on
 from hybridnet.tensor import Tensor
 
 
 class Weights:
     """A snapshot that never changes: a write to any tensor leads to a new one.
 
-    Derived constants live here, not in plans, so that plans for other input sizes share them.
+    Derived constants live here, on ``device``, so that plans for other input sizes share them.
     The source of a constant leaf is its tensor.
     """
 
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
-        self._versions: dict[Tensor, Version] = {t: t.version() for t in tensors}
-        self._sure_at = -1
+    def __init__(self, tensors: Iterable[Tensor], device: str) -> None:
+        self._versions: dict[Tensor, Version] = {t: t.storage.version(t.size) for t in tensors}
+        self.device, self._sure_at = device, -1
         self.shapes = [tensor.shape for tensor in self._versions]
-        self._derived: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
+        self._derived: weakref.WeakKeyDictionary[Value, Memory] = weakref.WeakKeyDictionary()
         self._bound: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
 
@@ -36,7 +38,7 @@ class Weights:
         if doubts == self._sure_at or all(x.is_current for x in self._versions.values()):
             self._sure_at = doubts
             return self
-        latest = Weights(self._versions)
+        latest = Weights(self._versions, self.device)
         changed = {t for t, version in latest._versions.items() if version is not self._versions[t]}
         if not changed and latest.shapes == self.shapes:
             return self
@@ -59,15 +61,16 @@ class Weights:
     def _derive(self, values: Sequence[Value], user: Plan) -> None:
         # One allocation, so that even small weights lie on huge pages.
         starts = [0, *itertools.accumulate(aligned(math.prod(x.shape)) for x in values)]
-        memory = aligned_zeros(starts[-1])
-        arrays = [memory[start:stop] for start, stop in itertools.pairwise(starts)]
+        memory = empty_on(self.device, starts[-1])
+        arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 
         leaves = [x for x in in_order(values) if x.op in (None, literal)]
-        plan = Plan(leaves, values, user.device, user.threads, for_constants=True)
+        plan = Plan(leaves, values, user.target, for_constants=True)
         plan.run([self._values_of(x) for x in leaves], arrays, plan.bind([]), Workspaces())
         self._derived.update(zip(values, arrays, strict=True))
 
     def _values_of(self, leaf: Value) -> Array:
         if leaf.op is literal:
             return literal.definition(**leaf.attributes)
-        return self._versions[leaf.source].values
+        values: Array = self._versions[leaf.source].values
+        return values

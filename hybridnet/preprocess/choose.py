@@ -15,6 +15,7 @@ from hybridnet.formats.schema import LayerParameter
 from hybridnet.formats.sources import read_mean
 from hybridnet.net import Net
 from hybridnet.preprocess.recipe import MAX_RESIZED_PIXELS, Recipe, Resize, Size, holds, image_size
+from hybridnet.tensor import as_numbers
 
 Values = float | Sequence[float] | NDArray[Any]
 
@@ -39,6 +40,8 @@ def recipe_for(net: Net, feed: str, **changes: Unpack[Preprocessing]) -> Recipe:
         mean = read_mean(Path(mean))
     new_mean = None if mean is None else _as_values("mean", mean)
     base: Recipe = net.recipe or _caffe_recipe(net, feed, new_mean)
+    if net.recipe and {changes.get("channels"), base.channels} == {"rgb", "bgr"}:
+        base = replace(base, mean=base.mean[::-1], scale=base.scale[::-1])
 
     crop = _as_size("crop", changes.get("crop", base.crop))
     # The model's resize stands unless a new crop makes nonsense of it.
@@ -91,14 +94,14 @@ def _caffe_recipe(net: Net, feed: str, mean: NDArray[np.float32] | None) -> Reci
 
 
 def _as_values(name: str, values: Values) -> NDArray[np.float32]:
-    array = np.array(values, np.float32)
+    array = as_numbers(values).copy()
     if array.size == 0 or array.ndim not in (0, 1, 3):
         raise HybridnetError(f"the {name} must be numbers or (C, H, W), not of shape {array.shape}")
     return array if array.ndim == 3 else array.reshape(-1, 1, 1)
 
 
 def _as_resize(resize: Resize) -> Resize:
-    if resize == "auto" or resize == "none":
+    if isinstance(resize, str) and resize in ("auto", "none"):
         return resize
     size = _as_size("resize", resize)
     return size if np.ndim(resize) else size[0]

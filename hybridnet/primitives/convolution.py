@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from hybridnet.graph import Value
+from hybridnet.host_memory import Array
 from hybridnet.primitives import movement
 from hybridnet.primitives.declaring import op, require
 from hybridnet.primitives.elementwise import UNBOUNDED, prelu
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 Pair = tuple[int, int]

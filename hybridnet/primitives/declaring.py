@@ -5,7 +5,7 @@ from typing import Any
 
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Op
-from hybridnet.storage import Array
+from hybridnet.host_memory import Array
 from hybridnet.tensor import Shape
 
 registry: dict[str, Op] = {}

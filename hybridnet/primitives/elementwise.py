@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hybridnet.graph import Value
+from hybridnet.host_memory import Array
 from hybridnet.primitives.declaring import op, require
 from hybridnet.primitives.movement import constant
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 UNBOUNDED = {"low": -math.inf, "high": math.inf}

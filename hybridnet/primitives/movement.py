@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybridnet.graph import Strides, Value
+from hybridnet.host_memory import Array
 from hybridnet.primitives.declaring import op, require
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 Ranges = tuple[range, ...]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet.graph import Strides, Value
+from hybridnet.host_memory import Array
 from hybridnet.primitives import movement
 from hybridnet.primitives.convolution import Pair
 from hybridnet.primitives.declaring import op, require
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from hybridnet.host_memory import Array
 from hybridnet.primitives.convolution import Pads, Pair
 from hybridnet.primitives.declaring import op, require
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 _LOWEST = np.finfo(np.float32).min

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from hybridnet.host_memory import Array
 from hybridnet.primitives.declaring import op, require
-from hybridnet.storage import Array
 from hybridnet.tensor import Shape
 
 

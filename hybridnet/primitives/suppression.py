@@ -3,7 +3,7 @@
 import numpy as np
 
 from hybridnet.device import kernels_for
-from hybridnet.storage import Array
+from hybridnet.host_memory import Array
 
 
 def surviving_boxes(boxes: Array, threshold: float, decay: float = 1.0) -> Array:

@@ -18,7 +18,7 @@ def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     weights: str | os.PathLike[str] | None = None,
     *,
-    device: str = "cpu",
+    device: str | None = None,
     precision: str = "fp32",
     threads: int | None = None,
 ) -> Net:
@@ -33,7 +33,7 @@ def open_model(
     model: str | os.PathLike[str],
     weights: str | os.PathLike[str] | None = None,
     *,
-    device: str = "cpu",
+    device: str | None = None,
     precision: str = "fp32",
     threads: int | None = None,
 ) -> Net:

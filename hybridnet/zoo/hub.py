@@ -38,7 +38,7 @@ def find_model(name: str) -> HubModel | None:
     return MODELS.get(short) or by_repository.get(name)
 
 
-def load_hub_model(model: HubModel, device: str, precision: str, threads: int | None) -> Net:
+def load_hub_model(model: HubModel, device: str | None, precision: str, threads: int | None) -> Net:
     mean, scale = _MEAN.astype(np.float32), (1 / _DEVIATION).astype(np.float32)
     recipe = Recipe(model.shorter_side, (224, 224), "bicubic", "rgb", mean, scale)
     builder = Builder(model.repository)
@@ -77,12 +77,12 @@ def fill_from_checkpoint(net: Net, keys: dict[str, list[str]], path: Path) -> No
                     tensor = checkpoint.get_tensor(key)
                     if tensor.shape != tuple(blob.shape):
                         raise _damaged(path, f"{key} has the shape {tensor.shape}")
-                    blob.write()[...] = tensor
+                    blob.assign(tensor)
     except SafetensorError as error:
         raise _damaged(path, error) from error
     for layer in net.layers:
         if layer.type == "BatchNorm":  # Caffe divides the statistics by this third blob.
-            layer.blobs[2].write()[...] = 1
+            layer.blobs[2].assign(1)
     net.weights_paths.append(path)
 
 

@@ -96,3 +96,10 @@ def test_features_that_are_not_finite_are_reported(tmp_path):
 def test_net_without_weights_is_not_silent(tmp_path):
     with pytest.warns(UserWarning, match="no weights file"):
         compute_features(Net(tiny.write_model(tmp_path)[0], schema.TEST), pictures(1))
+
+
+def test_a_diverged_snapshot_is_refused(tmp_path):
+    arrays = tiny.weights()
+    arrays["conv"][0][0] = np.nan
+    with pytest.raises(HybridnetError, match=r"net\.caffemodel: layer 'conv' has NaN"):
+        compute_features(tiny.trained_net(tmp_path, arrays=arrays), pictures(1))

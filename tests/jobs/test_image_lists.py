@@ -1,8 +1,7 @@
 import pytest
 
 from hybridnet.errors import HybridnetError
-from hybridnet.formats.image_list import find_images, read_image_list
-from hybridnet.formats.names import quote
+from hybridnet.formats.image_list import as_line, find_images, read_image_list
 
 
 def read(tmp_path, content):
@@ -40,10 +39,12 @@ def test_other_encodings_are_refused_by_name(tmp_path, encoding):
         read(tmp_path, "été.jpg 0\n".encode(encoding))
 
 
-@pytest.mark.parametrize("name", ["a\nb.jpg", "caf\udce9.jpg", '"q".jpg', " x.jpg", "\x1b\u2028"])
+@pytest.mark.parametrize(
+    "name", ["a\nb.jpg", "caf\udce9.jpg", '"q".jpg', " x.jpg", "\x1b\u2028", "IMG 2"]
+)
 def test_any_name_survives_as_one_line(tmp_path, name):
-    assert quote(name).isprintable()
-    assert read(tmp_path, quote(name).encode()) == [(name, "", 1)]
+    assert as_line(name).isprintable()
+    assert read(tmp_path, as_line(name).encode()) == [(name, "", 1)]
 
 
 def test_folders_are_searched_in_depth_and_in_order(tmp_path):
@@ -58,10 +59,14 @@ def test_folders_are_searched_in_depth_and_in_order(tmp_path):
 def test_listed_photos_are_found_from_here_or_beside_the_list(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "set").mkdir()
-    (tmp_path / "here.jpg").touch()
-    (tmp_path / "set/beside.jpg").touch()
-    (tmp_path / "set/list.txt").write_text("here.jpg 0\nbeside.jpg 1\ngone.jpg 2\n")
-    assert find_images(["set/list.txt"]) == ["here.jpg", "set/beside.jpg", "gone.jpg"]
+    (tmp_path / "set/list.txt").write_text("a.jpg 0\nb.jpg 1\n")
+    (tmp_path / "a.jpg").touch()
+    assert find_images(["set/list.txt"]) == ["a.jpg", "b.jpg"]
+    (tmp_path / "set/a.jpg").write_text("another photo")
+    with pytest.raises(HybridnetError, match=r"a\.jpg.*set/a\.jpg"):
+        find_images(["set/list.txt"])
+    (tmp_path / "set/b.jpg").touch()
+    assert find_images(["set/list.txt"]) == ["set/a.jpg", "set/b.jpg"]
 
 
 def test_mistyped_path_is_an_error(tmp_path):

@@ -57,6 +57,6 @@ def test_first_listed_photo_gives_the_size(tmp_path):
     assert shape(tmp_path, text) == (1, 5, 7)
 
 
-def test_unknowable_shape_names_the_layer_and_the_source(tmp_path):
-    with pytest.raises(ModelError, match=r"'feed'.*'db'"):
+def test_unknowable_shape_names_the_source(tmp_path):
+    with pytest.raises(ModelError, match=r"crop_size.*'db'"):
         shape(tmp_path, DATA)

@@ -10,7 +10,7 @@ import numpy as np
 from hybridnet.primitives import elementwise as ew
 from hybridnet.primitives import movement as mv
 from hybridnet.primitives import patches, pooling, reduction
-from hybridnet.primitives.convolution import conv, deconvolve, linear
+from hybridnet.primitives.convolution import conv, convolve, deconvolve, linear
 
 RELU = {"low": 0, "high": math.inf}
 
@@ -196,6 +196,12 @@ def movements():
         ((130, 150), (1, 0)),
     ]:
         yield bound(mv.permuted, shape, order=order)
+    yield Case(
+        "convolve-a-slice-that-starts-off-a-vector",
+        lambda x, w: convolve(mv.reshape(mv.take(x, {0: range(1, 73)}), (1, 3, 3, 8)), w),
+        ((80,), (12, 8, 1, 1)),
+        1,
+    )
     yield bound(mv.reshaped, (6, 7), shape=(2, 21))
     yield bound(mv.sliced, (5, 9, 40), ranges=(range(1, 4), range(0, 9, 2), range(3, 38, 3)))
     yield bound(mv.flipped, (5, 19), axes=(0, 1))
@@ -215,7 +221,15 @@ def movements():
         yield bound(patches.from_columns, window.columns(shape), shape=shape, window=window)
 
 
-CASES = [
+# Small enough to emulate at every precision, with a GPU tile's edges in rows, columns and depth.
+TILE_CASES = [
+    convolution((1, 9, 8, 5), 33, 3, pad=1, end="leak"),
+    convolution((2, 5, 7, 24), 24, (2, 3), (1, 2), (1, 0, 2, 1), (2, 1), 2, end="residual"),
+    convolution((1, 3, 3, 36), 12, 3, pad=1),  # Split along its depth.
+    convolution((1, 3, 2, 290), 10, 1, end="leak"),
+]
+
+CASES = TILE_CASES + [
     case
     for family in (
         convolutions,

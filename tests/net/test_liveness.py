@@ -64,9 +64,11 @@ TENSORS = BLOBS | WEIGHTS
 
 
 class NetAndTwin(RuleBasedStateMachine):
+    devices = ("cpu",)
+
     def __init__(self):
         super().__init__()
-        self.net = hn.Net(definition(NET), hn.TEST)
+        self.net = hn.Net(definition(NET), hn.TEST, device=self.devices[0])
         self.random = np.random.default_rng(0)
         self.views = []  # Arrays that the script holds, with the key of what each one shows.
         self.twin = {top: np.zeros(self.net.blobs[top].shape) for top, _, _ in LAYERS.values()}
@@ -114,7 +116,8 @@ class NetAndTwin(RuleBasedStateMachine):
         array = self.draw(key)
         self.tensor(key).set(array)
         self.views = [(other, view) for other, view in self.views if other != key]
-        if key != "data":  # Keyword inputs leave a shared array behind.
+        # Keyword inputs leave a shared array behind, and a GPU shares none.
+        if key != "data" and self.net.device == "cpu":
             self.views.append((key, array.reshape(-1)))
 
     @precondition(lambda self: self.views)
@@ -161,6 +164,11 @@ class NetAndTwin(RuleBasedStateMachine):
         got = self.net.run(blobs["data"], [name])[name]
         self.run_twin(blobs, ORDER)
         np.testing.assert_allclose(got, blobs[name], 1e-4, 1e-4)
+
+    @precondition(lambda self: len(self.devices) > 1)
+    @rule(data=st.data())
+    def move(self, data):
+        self.net.to(data.draw(st.sampled_from(self.devices)))
 
     def teardown(self):
         for key in self.twin:

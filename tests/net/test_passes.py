@@ -1,3 +1,4 @@
+import copy
 import gc
 import multiprocessing
 import weakref
@@ -147,3 +148,22 @@ def test_dropping_a_net_frees_its_weights_at_once():
         assert weights() is None
     finally:
         gc.enable()
+
+
+def test_a_pass_that_fails_before_it_runs_leaves_every_blob(net):
+    x = images(2, 3, 8, 8)
+    net.forward(data=x)
+    net.blobs["data"].reshape(1, 3, 2, 2)
+    with pytest.raises(hn.ShapeError):
+        net.forward()
+    np.testing.assert_allclose(net.blobs["conv"].data, net.run(x, "conv")["conv"], atol=1e-5)
+
+
+def test_a_deep_copy_is_apart_from_the_net(net):
+    net.forward(data=images(2, 3, 8, 8))
+    view = net.params["fc"][0].data
+    weights, blobs = copy.deepcopy((net.params, net.blobs))
+    view[...] = 0
+    assert weights["fc"][0].data.any() and blobs["conv"].data.any()
+    net.params["fc"][0] = weights["fc"][0]
+    np.testing.assert_allclose(net.forward()["prob"], blobs["prob"].data, atol=1e-6)

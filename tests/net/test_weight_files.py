@@ -73,6 +73,9 @@ def test_a_layer_left_without_weights_runs_only_once_the_script_has_written_them
     net = net_with(weights, last="fc2")
     assert net.run(X, ["conv"])["conv"].any()
     assert net.params["fc2"][0].data.shape == (4, 216)  # Looking is not writing.
+    net.params["fc2"][1].data[...] = 1  # Nor is a bias enough.
+    with pytest.warns(UserWarning, match="fc2"):
+        net.save(weights.with_name("saved.caffemodel"))
     for run in (net.forward, lambda: net.run(X)):
         with pytest.raises(hn.ModelError, match=r"no weights to layer 'fc2'.*Did you mean 'fc'"):
             run()

@@ -1,0 +1,107 @@
+"""Strided copies: transposes, slices, padding and concatenation all come down to these."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hybridnet.cuda.language import (
+    THREADS,
+    ZERO,
+    Divisor,
+    Kernel,
+    Operands,
+    cuda,
+    device_function,
+    divide,
+    float32,
+    int32,
+    specialised,
+)
+from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.walk import Axis, axes_of, locate
+from hybridnet.plan.lowering import ceil_div, merged_axes, padding_copies
+from hybridnet.plan.schedule import Call, View
+from hybridnet.primitives import movement
+
+_SIDE = 32
+_PITCH = _SIDE + 1  # So that a column lies in 32 different banks.
+_SQUARE = _SIDE * _PITCH
+
+
+class Copy(NamedTuple):
+    total: int
+    axes: tuple[Axis, ...]
+    has_source: bool
+    origin: int  # Where the source begins, since negative strides reach back from there.
+
+
+@device_function
+def copy_value(operands: Operands, p: Copy, index: int) -> None:
+    target, source, _, _ = locate(p.axes, index)
+    operands[0][target] = operands[1][int32(p.origin + source)] if p.has_source else ZERO
+
+
+class Transpose(NamedTuple):
+    """The output is contiguous along the columns, and the source along the rows."""
+
+    rows: int
+    columns: int
+    out_pitch: int
+    source_pitch: int
+    squares_across: Divisor
+    squares_down: Divisor
+    outer_axes: tuple[Axis, ...]
+
+
+@specialised
+def transpose() -> Kernel:
+    """Turn one square a block, in shared memory, so that reads and writes are both coalesced."""
+
+    def turn_square(operands: Operands, p: Transpose) -> None:
+        square = cuda.shared.array(_SQUARE, float32)
+        rest, across = divide(cuda.blockIdx.x, p.squares_across)
+        outer, down = divide(rest, p.squares_down)
+        target, source, _, _ = locate(p.outer_axes, outer)
+        lane, top, left = cuda.threadIdx.x % _SIDE, down * _SIDE, across * _SIDE
+        for line in range(cuda.threadIdx.x // _SIDE, _SIDE, THREADS // _SIDE):
+            if top + lane < p.rows and left + line < p.columns:
+                at = int32(source + (left + line) * p.source_pitch + top + lane)
+                square[line * _PITCH + lane] = operands[1][at]
+        cuda.syncthreads()
+        for line in range(cuda.threadIdx.x // _SIDE, _SIDE, THREADS // _SIDE):
+            if top + line < p.rows and left + lane < p.columns:
+                at = int32(target + (top + line) * p.out_pitch + left + lane)
+                operands[0][at] = square[lane * _PITCH + line]
+
+    return turn_square
+
+
+def _copy(out: View, source: View | None, setting: Setting) -> Iterator[Launch]:
+    if not (total := math.prod(out.shape)):
+        return
+    axes = merged_axes(out, [source])
+    origin = sum((1 - size) * steps[1] for size, steps in axes if steps[1] < 0)
+    turned = next((i for i, (_, steps) in enumerate(axes) if steps[1] == 1), 0)
+    if turned and not origin and axes[0][1][0] == 1 and min(axes[0][0], axes[turned][0]) >= 8:
+        (rows, (out_pitch, _)), (columns, (_, source_pitch)) = axes.pop(turned), axes.pop(0)
+        squares = ceil_div(columns, _SIDE), ceil_div(rows, _SIDE)
+        across, down = map(Divisor.of, squares)
+        sizes = Transpose(rows, columns, out_pitch, source_pitch, across, down, axes_of(axes))
+        yield Launch(
+            transpose(), total // (rows * columns) * math.prod(squares), [out, source], sizes
+        )
+    else:
+        lowest = source and source._replace(offset=source.offset - origin)
+        walk = Copy(total, axes_of(axes), source is not None, origin)
+        yield setting.for_each(copy_value, [out, lowest], walk)
+
+
+@kernel(movement.copied)
+def _copied(call: Call, setting: Setting) -> Iterator[Launch]:
+    return _copy(call.out, call.operands[0], setting)
+
+
+@kernel(movement.padded)
+def _padded(call: Call, setting: Setting) -> Iterator[Launch]:
+    for out, source in padding_copies(call):
+        yield from _copy(out, source, setting)

@@ -1,0 +1,76 @@
+"""Element-wise maths. Each kernel states only its formula; the loop is shared."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from hybridnet.cuda import language
+from hybridnet.cuda.language import ONE, ZERO, Float, Operands, device_function, float32
+from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.walk import Axis, axes_of, locate
+from hybridnet.graph import Op
+from hybridnet.plan.backend import backend_op
+from hybridnet.plan.lowering import merged_axes
+from hybridnet.plan.schedule import Call
+from hybridnet.primitives import elementwise
+
+rounded_to_tf32 = backend_op("rounded_to_tf32")
+
+
+class Elementwise(NamedTuple):
+    total: int
+    axes: tuple[Axis, ...]
+    has_y: bool  # An absent y is 1, and an absent z is 0.
+    has_z: bool
+    low: Float
+    high: Float
+    exponent: Float
+
+
+@device_function
+def clamp(x: Float, low: Float, high: Float) -> Float:
+    """NaN passes through."""
+    return low if x < low else high if x > high else x
+
+
+@device_function
+def leak(x: Float, slope: Float) -> Float:
+    return x if x > ZERO else x * slope
+
+
+FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
+    elementwise.affine: lambda x, y, z, p: clamp(x * y + z, p.low, p.high),
+    elementwise.prelu: lambda x, y, z, p: leak(x, y),
+    elementwise.maximum: lambda x, y, z, p: x if x > y else y,
+    elementwise.divide_no_nan: lambda x, y, z, p: ZERO if y == ZERO else x / y,
+    elementwise.absolute: lambda x, y, z, p: abs(x),
+    elementwise.exp: lambda x, y, z, p: language.exp(x),
+    elementwise.log: lambda x, y, z, p: language.log(x),
+    elementwise.sigmoid: lambda x, y, z, p: ONE / (ONE + language.exp(-x)),
+    elementwise.tanh: lambda x, y, z, p: language.tanh(x),
+    elementwise.power: lambda x, y, z, p: language.power(x, p.exponent),
+    rounded_to_tf32: lambda x, y, z, p: language.to_tf32(x),
+}
+
+
+@functools.cache
+def _applying(op: Op) -> Callable[[Operands, Elementwise, int], None]:
+    formula = device_function(FORMULAS[op])
+
+    def apply(operands: Operands, p: Elementwise, index: int) -> None:
+        out, x, y, z = locate(p.axes, index)
+        second, third = operands[2][y] if p.has_y else ONE, operands[3][z] if p.has_z else ZERO
+        operands[0][out] = formula(operands[1][x], second, third, p)
+
+    apply.__name__ = op.name
+    return device_function(apply)
+
+
+@kernel(*FORMULAS)
+def _elementwise(call: Call, setting: Setting) -> Iterator[Launch]:
+    assert call.value.op is not None
+    x, y, z = (*call.operands, None, None)[:3]
+    scalars = (float32(call.value.attributes.get(key, 0)) for key in ("low", "high", "exponent"))
+    axes = axes_of(merged_axes(call.out, [x, y, z]))
+    parameters = Elementwise(call.value.size, axes, y is not None, z is not None, *scalars)
+    yield setting.for_each(_applying(call.value.op), [call.out, x, y, z], parameters)

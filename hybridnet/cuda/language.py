@@ -1,0 +1,149 @@
+"""What kernels are written in: Numba's ``cuda``, and the primitives that it lacks.
+
+Kernels and their helpers are plain Python functions. ``intrinsics`` gives each primitive its PTX;
+the bodies here say what it means, and are what the simulator runs.
+
+Numba widens float32 to float64 next to any Python number, and integers to 64 bits in any
+arithmetic. So every float literal is wrapped in ``float32``, and every index in ``int32``.
+"""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+from numpy import float32
+
+if not hasattr(np, "row_stack"):  # numba-cuda still uses this name, which NumPy 2.5 removed.
+    vars(np)["row_stack"] = np.vstack
+
+from numba import config, cuda
+
+__all__ = ["cuda", "float32"]
+
+IS_SIMULATED = bool(config.ENABLE_CUDASIM)
+THREADS = 256  # In every block.
+VECTOR_ALIGNMENT = None if IS_SIMULATED else 16  # The simulator refuses to be told.
+ZERO, ONE, INFINITY = float32(0), float32(1), float32(np.inf)
+
+Pointer = Any  # To float32 values; a shared or local array will do too.
+Operands = tuple[Pointer, ...]  # The output, then the inputs.
+Float = Any
+Quad = tuple[Float, Float, Float, Float]
+Kernel = Callable[[Operands, Any], None]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Constants = ParamSpec("_Constants")
+
+device_functions: list[Callable[..., Any]] = []
+kernel_names: dict[Kernel, tuple[Hashable, ...]] = {}
+
+
+def device_function(function: _Function) -> _Function:
+    """Let kernels call a function. It may not use ``cuda``: simulators swap only a kernel's."""
+    device_functions.append(function)
+    return function
+
+
+def specialised(factory: Callable[_Constants, Kernel]) -> Callable[_Constants, Kernel]:
+    """Make each kernel of a family once, and name it by its compile-time constants."""
+
+    @functools.cache
+    def make(*constants: Any) -> Kernel:
+        kernel = factory(*constants)  # type: ignore[call-arg]
+        kernel_names[kernel] = (factory.__name__, *(getattr(x, "__name__", x) for x in constants))
+        return kernel
+
+    return make  # type: ignore[return-value]
+
+
+class Divisor(NamedTuple):
+    """A GPU has no integer division, but a multiply and a shift give the same below 2**31."""
+
+    value: int
+    multiplier: np.uint32
+    shift: int
+
+    @classmethod
+    def of(cls, value: int) -> "Divisor":
+        value = max(value, 1)
+        shift = 31 + (value - 1).bit_length()
+        return cls(value, np.uint32(-(-(1 << shift) // value)), shift)
+
+
+@device_function
+def divide(a: int, divisor: Divisor) -> tuple[int, int]:
+    quotient = int32(wide_product(a, divisor.multiplier) >> divisor.shift)
+    return quotient, int32(a - quotient * divisor.value)
+
+
+def int32(x: Any) -> int:
+    return (int(x) + 2**31) % 2**32 - 2**31
+
+
+def wide_product(a: int, b: np.uint32) -> int:
+    return a * int(b)
+
+
+def _quietly(function: Callable[..., Any]) -> Callable[..., Float]:
+    """A GPU gives infinity or NaN where ``math`` would raise."""
+    return lambda *arguments: np.errstate(all="ignore")(function)(*arguments)
+
+
+exp, log, tanh, power = map(_quietly, (np.exp, np.log, np.tanh, np.power))
+
+
+def load4(source: Pointer, index: int) -> Quad:
+    """One 128-bit load, from a multiple of 16 bytes."""
+    return source[index], source[index + 1], source[index + 2], source[index + 3]
+
+
+def store4(target: Pointer, index: int, values: Quad) -> None:
+    target[index : index + 4] = values
+
+
+def copy_async(shared: Pointer, at: int, source: Pointer, index: int, is_inside: bool) -> None:
+    """Begin to copy four values to shared memory; or four zeros, without reading the source."""
+    store4(shared, at, load4(source, index) if is_inside else (ZERO, ZERO, ZERO, ZERO))
+
+
+def commit_copies() -> None:
+    """Make a group of this thread's copies since the last group."""
+
+
+def wait_for_older_copies() -> None:
+    """Wait until every group of this thread's but the newest has arrived."""
+
+
+def to_tf32(x: Float) -> Float:
+    """Round to 10 bits of fraction. Tensor cores would truncate, and that bias adds up."""
+    bits = int(float32(x).view(np.uint32))
+    return x if np.isnan(x) else np.uint32((bits + 0x1000) & ~0x1FFF).view(float32)
+
+
+def to_bf16_pair(low: Float, high: Float) -> int:
+    """Round both to bfloat16, ties to even, as the two halves of a word."""
+    words = [int(float32(x).view(np.uint32)) if x == x else 0x7FFF0000 for x in (low, high)]
+    halves = [(bits + 0x7FFF + (bits >> 16 & 1)) >> 16 for bits in words]
+    return int32(halves[1] << 16 | halves[0])
+
+
+# A warp's 32 lanes call these together, so the simulator cannot run them. Lane 4 * g + t holds
+# (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4) of a 16 x 8 matrix of words `a`; the first and
+# third of those of an 8 x 8 matrix `b`; and (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1) of
+# the sums.
+
+
+def load_matrices(shared: Pointer, index: int) -> Quad:
+    """Load four 8 x 4 matrices, each lane naming one row. Lane 4 * g + t gets (g, t) of each."""
+    raise NotImplementedError
+
+
+def mma_tf32(a: Quad, b: tuple[Float, Float], sums: Quad) -> Quad:
+    """sums + a @ b.T"""
+    raise NotImplementedError
+
+
+def mma_bf16(a: tuple[int, int, int, int], b: tuple[int, int], sums: Quad) -> Quad:
+    """The same, with two values in each word."""
+    raise NotImplementedError

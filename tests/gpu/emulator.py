@@ -1,0 +1,162 @@
+"""A GPU for tests, which runs a kernel's plain Python with one greenlet for each thread.
+
+Unlike Numba's simulator it has warps, and it is deterministic and strict: memory starts as NaN, an
+asynchronous copy poisons its target until the wait, and a misaligned or negative index, or a
+barrier that some threads skip, raises.
+"""
+
+import types
+from contextlib import ExitStack
+from unittest import mock
+
+import numpy as np
+from greenlet import getcurrent, greenlet
+
+from hybridnet.cuda import language, simulator
+from hybridnet.cuda.language import THREADS
+
+WARP = 32
+
+
+class Pointer:
+    def __init__(self, values):
+        self.values = values
+
+    def __getitem__(self, index):
+        assert index >= 0
+        return self.values[index]
+
+    def __setitem__(self, index, value):
+        if isinstance(index, slice):
+            assert (self.values.ctypes.data + 4 * index.start) % 16 == 0 <= index.start
+        else:
+            assert index >= 0 and isinstance(value, np.float32), type(value)
+        self.values[index] = value
+
+
+def poisoned(size, dtype, alignment=None):
+    return np.full(size, np.nan if dtype is np.float32 else -(2**31), dtype)
+
+
+class Thread(greenlet):
+    """Also the ``cuda`` that its kernel sees."""
+
+    def __init__(self, launch, block, index, shared):
+        super().__init__()
+        self.blockIdx, self.threadIdx = (
+            types.SimpleNamespace(x=block),
+            types.SimpleNamespace(x=index),
+        )
+        self.grid = lambda axes: block * THREADS + index
+        self.gridsize = lambda axes: launch.blocks * THREADS
+        self.shared = types.SimpleNamespace(array=shared)
+        self.local = types.SimpleNamespace(array=poisoned)
+        self.copies = [[]]
+        kernel = launch.kernel
+        self.run = types.FunctionType(kernel.__code__, launch.globals, closure=kernel.__closure__)
+
+    def syncthreads(self):
+        self.parent.switch(("barrier", None))
+
+
+class CurrentThread:
+    def __getattr__(self, name):
+        return getattr(getcurrent(), name)
+
+
+def copy_async(shared, at, source, index, is_inside):
+    assert at % 4 == 0 and (source.values.ctypes.data + 4 * index) % 16 == 0
+    getcurrent().copies[-1].append((shared, at, language.load4(source, index) if is_inside else 0))
+    shared[at : at + 4] = np.nan
+
+
+def wait_for_older_copies():
+    groups = getcurrent().copies
+    while len(groups) > 2:
+        for shared, at, values in groups.pop(0):
+            shared[at : at + 4] = values
+
+
+def load_matrices(calls):
+    assert all(index % 4 == 0 for _, index in calls)
+    rows = np.array([shared[index : index + 4] for shared, index in calls])
+    return rows.reshape(4, WARP).T
+
+
+def multiply(a, b, sums):
+    """The layout of mma.sync's fragments, with a last axis for the values in a word."""
+    a = a.reshape(8, 4, 2, 2, -1).transpose(3, 0, 2, 1, 4).reshape(16, -1)
+    b = b.reshape(8, 4, 2, -1).transpose(0, 2, 1, 3).reshape(8, -1)
+    product = (a.astype(np.float64) @ b.T).reshape(2, 8, 4, 2).transpose(1, 2, 0, 3)
+    return (sums + product.reshape(WARP, 4)).astype(np.float32)
+
+
+def mma_tf32(calls):
+    a, b, sums = (np.array(x, np.float32) for x in zip(*calls, strict=True))
+    for operand in (a, b):
+        assert not (operand.view(np.uint32)[~np.isnan(operand)] & 0x1FFF).any(), "not rounded"
+    return multiply(a, b, sums)
+
+
+def mma_bf16(calls):
+    a, b, sums = zip(*calls, strict=True)
+    a, b = (np.array(x, np.int32).view(np.uint16).astype(np.uint32) << 16 for x in (a, b))
+    return multiply(a.view(np.float32), b.view(np.float32), np.array(sums))
+
+
+def together(function):
+    return lambda *arguments: tuple(getcurrent().parent.switch((function, arguments)))
+
+
+PRIMITIVES = {
+    "copy_async": copy_async,
+    "commit_copies": lambda: getcurrent().copies.append([]),
+    "wait_for_older_copies": wait_for_older_copies,
+    **{function.__name__: together(function) for function in (load_matrices, mma_tf32, mma_bf16)},
+}
+
+
+def advance(warp, *arguments):
+    """Run a warp up to its next barrier, and return whether it reached one."""
+    requests = [thread.switch(*arguments) for thread in warp]
+    while True:
+        (kind,) = {request and request[0] for request in requests}
+        if kind in (None, "barrier"):
+            return kind == "barrier"
+        results = kind([request[1] for request in requests])
+        requests = [thread.switch(result) for thread, result in zip(warp, results, strict=True)]
+
+
+def run_block(launch, block, operands):
+    memory = []
+
+    def shared(*arguments):
+        memory.extend([] if memory else [poisoned(*arguments)])
+        return memory[0]
+
+    threads = [Thread(launch, block, index, shared) for index in range(THREADS)]
+    warps = [threads[first : first + WARP] for first in range(0, THREADS, WARP)]
+    arguments = operands, launch.parameters
+    while True:
+        (at_barrier,) = {advance(warp, *arguments) for warp in warps}
+        if not at_barrier:
+            return
+        arguments = ()
+        warps.reverse()  # So that a missing barrier shows whichever warp would be ahead.
+
+
+class Gpu(simulator.Gpu):
+    description = "the test emulator"
+    has_tensor_cores = True
+
+    def launch(self, launch, operands):
+        names = {**launch.kernel.__globals__, "cuda": CurrentThread()}
+        launch = types.SimpleNamespace(**launch._asdict(), globals=names)
+        with ExitStack() as stack, np.errstate(all="ignore"):
+            stack.enter_context(mock.patch.multiple(language, **PRIMITIVES))
+            for block in range(launch.blocks):
+                run_block(launch, block, tuple(map(Pointer, operands)))
+
+
+def gpu_count():
+    return 2

@@ -1,0 +1,184 @@
+"""Checks that each need a fresh process: ``python -m tests.gpu.scenarios NAME FOLDER``."""
+
+import gc
+import os
+import re
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import hybridnet as hn
+from hybridnet import ops
+from tests.gpu.stand_in_driver import Driver
+from tests.net.definitions import classifier, definition
+
+X = np.random.default_rng(0).standard_normal((2, 3, 8, 8), np.float32)
+
+
+def check_a_net_and_an_op():
+    net = hn.Net(definition(classifier()), hn.TEST)
+    expected = net.run(X)["prob"]
+    np.testing.assert_allclose(net.to("cuda:0").forward(data=X)["prob"], expected, 1e-4)
+    a, b = hn.Tensor(X), hn.Tensor(X)
+    a.move_to_gpu()
+    np.testing.assert_array_equal(ops.add(a, b).get(), 2 * X)
+    return net, expected
+
+
+def simulator(folder):
+    check_a_net_and_an_op()
+    with pytest.raises(hn.DeviceError, match="'tf32' is not available"):
+        hn.Net(definition(classifier()), hn.TEST, device="cuda", precision="tf32")
+
+
+def cpu_only(folder):
+    hn.Net(definition(classifier()), hn.TEST).forward(data=X)
+    assert not [x for x in sys.modules if re.match(r"numba|cuda|llvmlite|hybridnet\.cuda", x)]
+    for missing in ("numba", "cuda.bindings"):
+        with (
+            mock.patch.dict(sys.modules, {missing: None}),
+            pytest.raises(hn.DeviceError, match=r"hybridnet\[cuda13\]"),
+        ):
+            hn.set_mode_gpu()
+
+
+def no_driver(folder):
+    with pytest.raises(hn.DeviceError, match="NVIDIA's driver"):
+        hn.Tensor(X).move_to_gpu()
+
+
+def no_device(folder):
+    _driver = Driver(folder, devices=0)
+    with pytest.raises(hn.DeviceError, match="no device cuda:0: this machine has 0"):
+        hn.Net(definition(classifier()), hn.TEST, device="cuda:0")
+
+
+def stand_in(folder):
+    os.environ["XDG_CACHE_HOME"] = str(folder)
+    fake = Driver(folder)
+    from hybridnet.cuda import driver
+
+    def compiled(kernel, signature, capability, original=driver.compiled):
+        result = original(kernel, signature, capability)
+        fake.kernels[result.entry] = kernel, signature
+        return result
+
+    driver.compiled = compiled
+    return fake
+
+
+def launches(folder):
+    fake = stand_in(folder)
+    net, expected = check_a_net_and_an_op()
+    for run in (lambda: net.forward(data=X), lambda: net.run(X)):
+        run()
+        fake.calls.clear()
+        np.testing.assert_allclose(run()["prob"], expected, 1e-4)
+        work = {k: n for k, n in fake.calls.items() if not re.match("cuCtx|cuEvent", k)}
+        assert work == {"cuMemcpyHtoDAsync": 1, "cuGraphLaunch": 1, "cuMemcpyDtoHAsync": 1}, work
+    assert all(step.seconds > 0 for step in net.profile(X, 1))
+
+    large = np.arange(1_700_001, dtype=np.int32)  # More than both staging buffers hold.
+    tensor = hn.Tensor()
+    tensor.set(large, force_gpu=True)
+    np.testing.assert_array_equal(tensor.get(), large)
+    with pytest.raises(hn.DeviceError, match="out of memory"):
+        hn.Tensor.zeros([2**29]).move_to_gpu()
+
+    fake.calls.clear()
+    net = tensor = None
+    gc.collect()
+    assert fake.calls["cuMemFreeAsync"] and fake.calls["cuGraphExecDestroy"]
+    assert not fake.errors and not fake.contexts, (fake.errors, fake.contexts)
+
+
+def cached_launches(folder):
+    """After ``launches``, in the same folder."""
+    fake = stand_in(folder)
+    from hybridnet.cuda import compiler
+
+    stored = sorted(compiler.cache_folder().iterdir())
+    stored[0].write_bytes(stored[0].read_bytes()[:-100])
+    compilations, original = [], compiler.to_ptx
+    compiler.to_ptx = lambda *arguments: compilations.append(1) or original(*arguments)
+    check_a_net_and_an_op()
+    assert len(compilations) == 1 < len(stored) and not fake.errors
+
+
+def exchange(folder):
+    fake = stand_in(folder)
+    ours = hn.Tensor(X.copy())
+    assert not hasattr(ours, "__cuda_array_interface__")
+    ours.move_to_gpu()
+    address = ours.__cuda_array_interface__["data"][0]
+
+    class ByInterface:
+        __cuda_array_interface__ = ours.__cuda_array_interface__
+
+    class ByDLPack:
+        __dlpack__, __dlpack_device__ = ours.__dlpack__, ours.__dlpack_device__
+
+    for foreign in (ByInterface(), ByDLPack()):
+        theirs = hn.Tensor(foreign)
+        assert (theirs.device, theirs.shape) == ("cuda:0", X.shape)
+        assert theirs.__cuda_array_interface__["data"][0] == address
+        before = ours.get()
+        ops.add(theirs, theirs, out=theirs)
+        np.testing.assert_array_equal(ours.get(), 2 * before)
+    ByInterface.__cuda_array_interface__["strides"] = (4, 8, 24, 192)
+    with pytest.raises(hn.ShapeError, match="C-contiguous"):
+        hn.Tensor(ByInterface())
+    assert not fake.errors, fake.errors
+
+
+def compilation(folder):
+    """Every kernel, for two architectures. It uses none of the CPU's kernels."""
+    _driver = Driver(folder)
+    from hybridnet.cuda import compiler, steps
+    from hybridnet.cuda.language import kernel_names
+
+    launches = every_launch()
+    assert {kernel for kernel, _ in launches} == set(kernel_names)
+    for capability in ((8, 0), (9, 0)):
+        for (kernel, signature), launch in launches.items():
+            name, ptx = kernel_names[kernel], compiler.to_ptx(kernel, signature, capability)
+            _, log = compiler.assemble(ptx, capability)
+            assert ".f64" not in ptx, name
+            assert " 0 bytes stack frame, 0 bytes spill stores" in log, (name, log)
+            products = set(re.findall(r"mma\.sync\S*\.(tf32|bf16)\.f32", ptx))
+            assert products == {"tf32", "bf16"}.intersection(name), name
+            declared = re.findall(
+                r"\.param \.\w(\d+)", ptx[ptx.index(".entry") :].partition(")")[0]
+            )
+            numbers = list(steps.flattened(launch.parameters))
+            assert declared == ["64"] * len(launch.operands) + ["32"] * len(numbers), name
+    print(f"{len(launches)} kernels compile under NumPy {np.__version__}")
+
+
+def every_launch():
+    from hybridnet.cuda import compiler, elementwise, implicit_gemm, walk
+    from tests.kernels.cases import CASES
+    from tests.planned import Planned
+
+    found = []
+    for case in CASES:
+        plan = Planned(case.function, case.arrays(), 0, 1, "cuda:0", "tf32").plan
+        found += plan._executable.launches
+    product = next(x for x in found if x.kernel.__name__ == "multiply_tile")
+    for tile in implicit_gemm.TILES:
+        for precision in ("fp32", "tf32", "bf16"):
+            found.append(product._replace(kernel=implicit_gemm.tiled_product(*tile, precision)))
+    for launch in {x.kernel: x for x in found}.values():
+        for field in {"axes", "outer_axes"}.intersection(launch.parameters._fields):
+            for rank in walk.RANKS:
+                parameters = launch.parameters._replace(**{field: walk.axes_of([(2, ())] * rank)})
+                found.append(launch._replace(parameters=parameters))
+    assert elementwise._applying.cache_info().currsize == len(elementwise.FORMULAS)
+    return {(x.kernel, compiler.signature_of(len(x.operands), x.parameters)): x for x in found}
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]))
