@@ -37,12 +37,12 @@ def backend_module(device: str) -> ModuleType:
     """Import ``hybridnet.cpu`` or ``hybridnet.cuda``."""
     try:
         return importlib.import_module(f"hybridnet.{device.partition(':')[0]}")
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         if device == CPU or str(error.name).startswith("hybridnet"):
             raise
         raise DeviceError(
-            f"A GPU needs hybridnet's CUDA extra, and {error.name} is not installed: "
-            "pip install 'hybridnet[cuda13]', or 'hybridnet[cuda12]' for a driver before 580."
+            "A GPU needs hybridnet's CUDA extra: pip install 'hybridnet[cuda13]', or "
+            f"'hybridnet[cuda12]' for a driver before 580. ({error})"
         ) from error
 
 
