@@ -31,8 +31,8 @@ gpu-compile:
 gpu-check:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m hybridnet device_query --gpu 0
-	$(PYTHON) -m pytest --gpu tests/gpu tests/conformance --ignore tests/gpu/test_platforms.py
-	$(PYTHON) -m bench.gpu
+	$(PYTHON) -m pytest --gpu tests/gpu tests/conformance --ignore tests/gpu/test_platforms.py; \
+		tests=$$?; $(PYTHON) -m bench.gpu && exit $$tests
 
 build: .venv/built
 

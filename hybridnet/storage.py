@@ -54,6 +54,7 @@ class Storage:
         self._mirrored: Version | None = None  # The host's values, if the mirror has them too.
         self._mirror_version: Callable[[], Version | None] = nobody
         self._is_exported = False  # Another library can write to the mirror at any time.
+        self._is_adopted = False
 
     def with_room_for(self, size: int) -> Self:
         """As in Caffe, growing loses the old values."""
@@ -63,18 +64,26 @@ class Storage:
 
     def take(self, array: Array) -> None:
         """Share a caller's C-contiguous array; on a GPU, upload it."""
-        self.replace(array.size, array.dtype)
         self.was_set = True
         if self.device == CPU:
+            self.replace(array.size, array.dtype)
             self.host = HostMemory.borrowing(array if array.flags.writeable else array.copy())
-        else:
-            self._write_mirror(self.device, array.size).upload(array.reshape(-1))
+            return
+        if (array.size, array.dtype) != (self.host.size, self.host.dtype) or self.is_borrowed:
+            self.replace(array.size, array.dtype)  # Otherwise a graph finds it where it was.
+        self.write(self.device, array.size).upload(array.reshape(-1))
+        self.written()
 
     def adopt(self, array: GpuArray) -> None:
-        """Share another library's GPU memory."""
+        """Share a caller's GPU memory."""
         self.replace(array.size, array.dtype)
         self.device, self._mirror, self._ahead = array.gpu.name, array, array.size
-        self.was_set = self._is_exported = True
+        self.was_set = self._is_exported = self._is_adopted = True
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether a write would change an array that a caller handed in."""
+        return self._is_adopted or self.host.is_borrowed
 
     def is_watched(self) -> bool:
         """Whether a script has read the values since this was last asked, or can at any time."""
@@ -100,6 +109,8 @@ class Storage:
             self.read(device, size)
         if device != CPU:
             return self._write_mirror(device, size)
+        if self._ahead > size:
+            self._refresh_host()
         self._ahead, self._mirrored = 0, None
         return self.host.write()
 
@@ -114,7 +125,10 @@ class Storage:
         """Return host memory, for a script to read and write whenever it likes."""
         self.read(CPU, size)
         self.was_read = True
-        return self.host.view()
+        view = self.host.view()
+        if self._is_exported:  # The other library cannot ask for what the script has written.
+            weakref.finalize(view.base, self.written).atexit = False
+        return view
 
     def export(self, size: int) -> GpuArray:
         """Return GPU memory, for another library to read and write whenever it likes."""
@@ -205,7 +219,7 @@ class Storage:
             mirror.gpu.fill(mirror, 0)
             self._drop_mirror()
             self._mirror = mirror
-        self._ahead, self._mirrored = size, None
+        self._ahead, self._mirrored = max(size, self._ahead), None
         self.host.touch()
         return self._mirror
 

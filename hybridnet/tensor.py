@@ -91,7 +91,11 @@ class Tensor:
 
     def assign(self, values: ArrayLike) -> None:
         """Copy values into the tensor's present shape and memory."""
-        self._shaped(self.storage.write(CPU, self.size))[...] = values
+        if isinstance(values, Tensor) and values.device != CPU:
+            source = values.storage.read(values.device, self.size)[: self.size]
+            source.gpu.copy(self.storage.write(values.device, self.size)[: self.size], source)
+        else:
+            self._shaped(self.storage.write(CPU, self.size))[...] = values
         self.storage.written()
 
     def get(self) -> Array:
@@ -101,8 +105,10 @@ class Tensor:
 
     def set(self, array: ArrayLike, force_gpu: bool = False) -> None:
         """Take the array's shape and values: shared on the CPU, uploaded on a GPU or if forced."""
-        if isinstance(array, Tensor):
-            array = array.get() if array.device != CPU else np.asarray(array)
+        if isinstance(array, Tensor) and array.device != CPU and array.dtype in self._allowed_types:
+            memory, self.shape = array.storage.export(array.size), array.shape
+            self.storage.adopt(memory)
+            return
         if _is_on_a_gpu(array):
             memory, self.shape = backend_module("cuda").import_array(array, self._allowed_types)
             self.storage.adopt(memory)
@@ -140,6 +146,8 @@ class Tensor:
     def __dlpack__(self, **options: Any) -> Any:
         if self.device == CPU or options.get("dl_device") == (_DLPACK_CPU, 0):
             return self.__array__().__dlpack__(**options)
+        if options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(f"The tensor is on {self.device}. Move it first.")
         memory = self.storage.export(self.size)
         return memory.gpu.export(memory, self.shape).__dlpack__(**options)
 
@@ -156,6 +164,14 @@ class Tensor:
         first = self.read().reshape(-1)[:6]
         values = ", ".join([f"{value:g}" for value in first] + ["..."] * (self.size > first.size))
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r}, [{values}])"
+
+
+def as_input(values: Any) -> Array | Tensor:
+    """Return float32 values, on a GPU if they are already there and on the host otherwise."""
+    if not _is_on_a_gpu(values):
+        return as_numbers(values)
+    tensor = values if isinstance(values, Tensor) else Tensor(values)
+    return tensor if tensor.dtype == np.float32 else as_numbers(tensor.get())
 
 
 def _is_on_a_gpu(array: Any) -> bool:

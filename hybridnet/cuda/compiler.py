@@ -23,7 +23,6 @@ from hybridnet.cuda.language import THREADS, Kernel, cuda, kernel_names
 from hybridnet.formats.atomic import atomic_write
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
-_BOUNDS = (THREADS, 2)  # Registers for two blocks at once, so that one hides the other's waits.
 _lock = threading.Lock()
 
 
@@ -43,10 +42,12 @@ def _type_of(value: Any) -> Any:
 
 
 def to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]) -> str:
+    # Few enough registers for two blocks at once, so that one hides the other's waits.
+    bounds = THREADS, 1 if kernel in language.needs_all_registers else 2
     with _lock:
         while language.device_functions:
             register_jitable(forceinline=True)(language.device_functions.pop())
-        ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=_BOUNDS)
+        ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=bounds)
     return str(ptx)
 
 

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from cuda.core.utils import StridedMemoryView
 
 from hybridnet.errors import ShapeError
-from hybridnet.gpu import Gpu, GpuArray
+from hybridnet.gpu import GpuArray
 from hybridnet.primitives.movement import dense_strides
 from hybridnet.tensor import Shape, check_shape
+
+if TYPE_CHECKING:
+    from hybridnet.cuda.driver import Gpu
 
 _LEGACY_STREAM = 1  # As both protocols spell it.
 _VECTOR_BYTES = 16
@@ -43,16 +46,23 @@ class Exported:
             "stream": _LEGACY_STREAM,
         }
 
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        # Making the view puts the consumer's stream behind ours.
-        view = StridedMemoryView.from_cuda_array_interface(self, stream or _LEGACY_STREAM)
-        return view.__dlpack__(stream=-1, **options)
+    def __dlpack__(
+        self, *, stream: int | None = None, max_version: Any = None, copy: Any = None, **_: Any
+    ) -> Any:
+        exported = Exported(self.array.copy(), self.shape) if copy else self
+        with cast("Gpu", self.array.gpu).current():
+            # Making the view puts the consumer's stream behind ours.
+            view = StridedMemoryView.from_cuda_array_interface(exported, stream or _LEGACY_STREAM)
+            return view.__dlpack__(stream=-1, max_version=max_version)
 
 
 def import_array(
-    array: Any, dtypes: Sequence[type], open_gpu: Callable[[str], Gpu]
+    array: Any, dtypes: Sequence[type], open_gpu: Callable[[str], Any]
 ) -> tuple[GpuArray, Shape]:
-    view = StridedMemoryView.from_any_interface(array, _LEGACY_STREAM)
+    # An empty array has no address to tell its GPU by, so it is taken for the current one's.
+    index = array.__dlpack_device__()[1] if hasattr(array, "__dlpack_device__") else 0
+    with open_gpu(f"cuda:{index}").current():
+        view = StridedMemoryView.from_any_interface(array, _LEGACY_STREAM)
     shape = check_shape(view.shape)
     dense = dense_strides(shape)
     axes = zip(shape, view.strides or dense, dense, strict=True)

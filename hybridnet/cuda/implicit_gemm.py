@@ -154,6 +154,8 @@ def tiled_product(rows: int, columns: int, precision: str) -> Kernel:
                         channel = int32(group * p.outputs + output)
                         finish4(operands, p.epilogue, pixel, channel, p.outputs - output, values)
 
+    if precision == "fp32" and (rows, columns) == TILES[0]:
+        language.needs_all_registers.add(multiply_tile)
     return multiply_tile
 
 

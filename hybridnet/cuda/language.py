@@ -37,6 +37,7 @@ _Constants = ParamSpec("_Constants")
 
 device_functions: list[Callable[..., Any]] = []
 kernel_names: dict[Kernel, tuple[Hashable, ...]] = {}
+needs_all_registers: set[Kernel] = set()
 
 
 def device_function(function: _Function) -> _Function:

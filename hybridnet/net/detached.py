@@ -8,38 +8,41 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.errors import ShapeError, UnknownNameError
-from hybridnet.host_memory import Array, aligned_empty
+from hybridnet.host_memory import Array, Memory, aligned_empty
 from hybridnet.layers import HostLayer
 from hybridnet.net.engine import Engine
 from hybridnet.net.route import Route
 from hybridnet.net.structure import Structure
 from hybridnet.plan import StepTime
-from hybridnet.tensor import as_numbers
+from hybridnet.tensor import Tensor, as_input
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 
 
-def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array]:
+def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array | Tensor]:
     """Return float32 arrays by name. A bare array is the net's first input."""
     named = inputs if isinstance(inputs, Mapping) else {structure.feeds[0]: inputs}
     arrays = {}
     for name, values in named.items():
         if name not in structure.feeds:
             raise UnknownNameError(f"{name!r} is not among the net's inputs, {structure.feeds}.")
-        array = arrays[name] = as_numbers(values)
+        array = arrays[name] = as_input(values)
         declared = structure.declared_shapes[name]
-        if declared and array.ndim != len(declared):
+        if declared and len(array.shape) != len(declared):
             raise ShapeError(
                 f"The input {name!r} has the shape {array.shape}, but the net takes "
                 f"{len(declared)} axes, as in {declared}. The first axis is the batch."
             )
-        if not np.isfinite(array).all():
+        if not isinstance(array, Tensor) and not np.isfinite(array).all():
             raise ShapeError(f"The input {name!r} holds NaN or infinity.")
     return arrays
 
 
 def run_on_arrays(
-    engine: Engine, route: Route, inputs: Mapping[str, Array], times: list[StepTime] | None = None
+    engine: Engine,
+    route: Route,
+    inputs: Mapping[str, Array | Tensor],
+    times: list[StepTime] | None = None,
 ) -> dict[str, Array]:
     if missing := [name for name in route.feeds if name not in inputs]:
         raise ShapeError(f"Computing {route.outputs} also takes the inputs {missing}. Pass a dict.")
@@ -48,7 +51,12 @@ def run_on_arrays(
     shapes = ChainMap({name: array.shape for name, array in inputs.items()})
 
     def blob(name: str) -> Array:
-        return memories[memory_of[name]].reshape(shapes[name])
+        values = memories[memory_of[name]]
+        return (values.read() if isinstance(values, Tensor) else values).reshape(shapes[name])
+
+    def memory(name: str) -> Memory:
+        x = memories[name]
+        return x.storage.read(engine.target.device, x.size) if isinstance(x, Tensor) else x
 
     for step in route.steps:
         if isinstance(step, HostLayer):
@@ -61,11 +69,11 @@ def run_on_arrays(
         else:
             trace = engine.trace(step, [shapes[name] for name in step.given])
             results = {x: aligned_empty(trace.values[x].shape) for x in step.results}
-            engine.compute(trace, [memories[x] for x in trace.inputs], results, weights, times)
+            engine.compute(trace, [memory(x) for x in trace.inputs], results, weights, times)
             memories.update(results)
             shapes = shapes.new_child(trace.shapes).new_child()
 
-    taken = {memory for memory, array in inputs.items() if memories[memory] is array}
+    taken = {name for name, array in inputs.items() if memories[name] is array}
     results = {}
     for name in route.outputs:
         results[name] = blob(name).copy() if memory_of[name] in taken else blob(name)

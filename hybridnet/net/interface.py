@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.device import check_device, check_precision, default_device, thread_count
@@ -27,7 +28,7 @@ from hybridnet.net.parameters import Parameters
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import StepTime, Target
-from hybridnet.tensor import Shape, as_numbers, check_shape
+from hybridnet.tensor import Shape, Tensor, as_input, check_shape
 
 if TYPE_CHECKING:
     from hybridnet.preprocess import Recipe
@@ -234,15 +235,18 @@ class Net:
         record(self._structure, layers, given, trace)
         return trace.shapes
 
-    def _fitted(self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]) -> dict[str, Array]:
+    def _fitted(
+        self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]
+    ) -> dict[str, Array | Tensor]:
         """Return arrays for the input blobs, once it is sure that the layers can take them."""
         blobs, arrays = self._live.blobs, {}
         for name, values in inputs.items():
             if name not in self._structure.inputs:
                 raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
-            array, shape = as_numbers(values), blobs[name].shape
-            lacks_only_ones = array.shape == shape[-array.ndim :] and array.size == blobs[name].size
-            arrays[name] = array.reshape(shape) if lacks_only_ones else array
+            array, shape = as_input(values), blobs[name].shape
+            lacks_ones = array.shape == shape[-len(array.shape) :] != shape
+            fits = lacks_ones and array.size == blobs[name].size
+            arrays[name] = np.reshape(array, shape) if fits else array
         if any(array.shape != blobs[name].shape for name, array in arrays.items()):
             self._infer(layers, {name: arrays.get(name, x).shape for name, x in blobs.items()})
         return arrays

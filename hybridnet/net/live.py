@@ -20,6 +20,7 @@ from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Weights
 from hybridnet.storage import apart_from, empty_on
+from hybridnet.tensor import Tensor
 
 
 class LiveBlobs:
@@ -30,7 +31,7 @@ class LiveBlobs:
             self.blobs[name].storage = self.blobs[owner].storage
         self._promises: weakref.WeakKeyDictionary[Stage, _Promises] = weakref.WeakKeyDictionary()
 
-    def run(self, engine: Engine, route: Route, inputs: Mapping[str, Array]) -> None:
+    def run(self, engine: Engine, route: Route, inputs: Mapping[str, Array | Tensor]) -> None:
         """Copy the arrays into the blobs of those names, and run the route's layers."""
         weights, first = engine.weights(), next(iter(route.steps), None)
         if inputs and isinstance(first, Stage) and first in self._promises:
@@ -52,9 +53,9 @@ class LiveBlobs:
         self.blobs[name].storage.was_read = True
         return self.blobs[name].read()
 
-    def _write(self, name: str, array: Array) -> None:
+    def _write(self, name: str, array: Array | Tensor) -> None:
         blob = self.blobs[name]
-        if blob.storage.host.is_borrowed:  # Never write to an array that came from `set`.
+        if blob.storage.is_borrowed:  # Never write to an array that came from `set`.
             blob.storage.replace(blob.storage.host.size)
         blob.resize(array.shape)
         blob.assign(array)

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 from greenlet import getcurrent, greenlet
 
-from hybridnet.cuda import language, simulator
+from hybridnet.cuda import convolution, epilogue, implicit_gemm, language, simulator, tile
 from hybridnet.cuda.language import THREADS
 
 WARP = 32
@@ -62,6 +62,12 @@ class Thread(greenlet):
 class CurrentThread:
     def __getattr__(self, name):
         return getattr(getcurrent(), name)
+
+
+def load4(source, index, load=language.load4):
+    start = source.values.ctypes.data if isinstance(source, Pointer) else 0
+    assert (start + 4 * index) % 16 == 0
+    return load(source, index)
 
 
 def copy_async(shared, at, source, index, is_inside):
@@ -150,10 +156,12 @@ class Gpu(simulator.Gpu):
     has_tensor_cores = True
 
     def launch(self, launch, operands):
-        names = {**launch.kernel.__globals__, "cuda": CurrentThread()}
-        launch = types.SimpleNamespace(**launch._asdict(), globals=names)
         with ExitStack() as stack, np.errstate(all="ignore"):
             stack.enter_context(mock.patch.multiple(language, **PRIMITIVES))
+            for module in (convolution, epilogue, implicit_gemm, tile):
+                stack.enter_context(mock.patch.object(module, "load4", load4))
+            names = {**launch.kernel.__globals__, "cuda": CurrentThread()}
+            launch = types.SimpleNamespace(**launch._asdict(), globals=names)
             for block in range(launch.blocks):
                 run_block(launch, block, tuple(map(Pointer, operands)))
 

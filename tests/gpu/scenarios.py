@@ -128,6 +128,13 @@ def exchange(folder):
         before = ours.get()
         ops.add(theirs, theirs, out=theirs)
         np.testing.assert_array_equal(ours.get(), 2 * before)
+    np.asarray(ours)[...] = 1
+    ops.add(theirs, theirs, out=theirs)
+    assert (ours.get() == 2).all()
+    assert ours.__dlpack__(dl_device=(2, 0), copy=True) is not None
+    empty = hn.Tensor()
+    empty.move_to_gpu()
+    assert empty.__dlpack__() is not None
     ByInterface.__cuda_array_interface__["strides"] = (4, 8, 24, 192)
     with pytest.raises(hn.ShapeError, match="C-contiguous"):
         hn.Tensor(ByInterface())

@@ -101,3 +101,15 @@ def test_a_benchmark_net_matches_the_cpu(name, gpu, is_emulated, tmp_path):
             x = nets.images((batch, *on_cpu.blobs["data"].shape[1:]), seed=0)
             expected = on_cpu.run(x, logits)[logits]
             assert relative_error(on_gpu.run(x, logits)[logits], expected) <= tolerance
+
+
+def test_an_input_on_the_gpu_stays_there_and_is_never_written(net, gpu):
+    expected, tensor = net.run(X)["prob"], hn.Tensor()
+    tensor.set(X, force_gpu=True)
+    net.to(gpu).forward()
+    for run in (lambda: net.run(tensor), lambda: net.forward(data=tensor)):
+        with copies(down=1):
+            np.testing.assert_allclose(run()["prob"], expected, 1e-4)
+    net.blobs["data"].set(tensor)
+    net.forward(data=-X)
+    np.testing.assert_array_equal(tensor.get(), X)

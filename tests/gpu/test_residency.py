@@ -151,3 +151,17 @@ def test_memory_is_shared_with_pytorch(gpu, is_emulated):
     assert ours.get().tolist() == [0, 2, 4, 6]
     theirs += 1
     assert ours.get().tolist() == [1, 3, 5, 7]
+
+
+def test_a_smaller_write_keeps_the_values_beyond_it(gpu):
+    tensor = ops.fill(on_gpu(ramp(4)), 7)
+    tensor.resize([2])
+    ops.fill(tensor, 1).resize([4])
+    assert tensor.get().tolist() == [1, 1, 7, 7]
+
+
+def test_a_tensor_made_from_one_on_a_gpu_shares_it(gpu):
+    first = on_gpu(ramp(3))
+    with copies():
+        second = ops.fill(hn.Tensor(first), 5)
+    assert (second.device, first.get().tolist()) == (gpu, [5, 5, 5])
