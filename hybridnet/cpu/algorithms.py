@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridnet.cpu.convolution import depthwise, direct, gemv
 from hybridnet.cpu.packing import Panels, packed, tile_width
+from hybridnet.cpu.reduction import dot
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
@@ -17,13 +18,14 @@ from hybridnet.plan.lowering import (
     linear_as_conv,
 )
 from hybridnet.primitives.convolution import conv, linear
-from hybridnet.primitives.elementwise import scale_shift
+from hybridnet.primitives.elementwise import affine, scale_shift
 from hybridnet.primitives.movement import (
     constant,
     joined,
     pad,
     padded,
     permute,
+    permuted,
     repeat,
     reshape,
     take,
@@ -42,12 +44,22 @@ _RECTIFIED_DENSITY = 0.7  # The share of the products that a tile cannot skip af
 
 
 def select(value: Value, target: Target) -> Value:
+    if value.op is linear and value.shape[-1] == 1 and value.operands[-1] is None:
+        return _as_dot_products(value)
     if value.op is linear:
         return linear_as_conv(value, lambda pointwise: select(pointwise, target))
     if value.op is conv:
         assert conv.flops is not None
         return _select_conv(value, conv.flops(value))
     return value
+
+
+def _as_dot_products(value: Value) -> Value:
+    """A single output would use one lane of a tile, so the vectors run along the inputs."""
+    x, weights, bias, residual, _ = value.operands
+    y = dot(x, weights, axis=len(x.shape) - 1, shape=value.shape)
+    y = y if bias is None else scale_shift(y, 1, reshape(bias, (1,) * len(y.shape)))
+    return affine(y, None, residual, **value.attributes)
 
 
 def _select_conv(value: Value, flops: int) -> Value:
@@ -73,6 +85,9 @@ def _select_conv(value: Value, flops: int) -> Value:
     x = pad(x, {1: (top, bottom), 2: (left, right)})
     if x.shape == (1, 1, 1, inputs):
         panels = Panels.of(weights, groups, _GEMV_WIDTH)
+        matrix = reshape(weights, (outputs, inputs))
+        if matrix.op is permuted and not weights.is_constant:  # Packing would cost more than this.
+            return using(gemv, x, matrix.operands[0], panels=panels)
         return using(gemv, x, packed(weights, panels), panels=panels)
     skips_zeros = inputs > _FEW_INPUTS and _is_rectified(x)
     more = {"panels": panels, "pad": (0, 0, 0, 0), "skips_zeros": skips_zeros}

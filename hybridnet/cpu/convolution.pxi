@@ -118,6 +118,7 @@ cdef enum:
 cdef struct Gemv:
     Clamp clamp
     Panels panels
+    bint is_packed  # If not, the weights are a plain matrix of (inputs, outputs).
 
 
 cdef void gemv_item(
@@ -128,7 +129,8 @@ cdef void gemv_item(
     cdef Panel panel = panel_at(&op.panels, item)
     cdef Epilogue epilogue = epilogue_at(operands, op.clamp, panel.channel)
     cdef const float* x = operands[1]
-    cdef const float* weights = operands[2] + panel.offset
+    cdef const float* weights = operands[2] + (panel.offset if op.is_packed else panel.channel)
+    cdef Py_ssize_t pitch = panel.pitch if op.is_packed else op.panels.outputs
     cdef float* sums = worker.scratch
     cdef Py_ssize_t* nonzero = <Py_ssize_t*>(sums + panel.pitch)
     cdef const float* row[GEMV_ROWS]
@@ -145,19 +147,19 @@ cdef void gemv_item(
     for k from 0 <= k < count by GEMV_ROWS:
         for i in range(GEMV_ROWS):
             value[i] = vsplat(x[nonzero[k + i]] if k + i < count else 0)
-            row[i] = weights + nonzero[min(k + i, count - 1)] * panel.pitch
-            next_row[i] = weights + nonzero[min(k + i + GEMV_ROWS, count - 1)] * panel.pitch
+            row[i] = weights + nonzero[min(k + i, count - 1)] * pitch
+            next_row[i] = weights + nonzero[min(k + i + GEMV_ROWS, count - 1)] * pitch
         for c from 0 <= c < panel.width by LANES:
             total = vload(sums + c)
             for i in range(GEMV_ROWS):
                 prefetch_l2(next_row[i] + c)
-                total += value[i] * vload(row[i] + c)
+                total += value[i] * vload_n(row[i] + c, panel.width - c)
             vstore(sums + c, total)
     for c from 0 <= c < panel.width by LANES:
         total = finish(&epilogue, vload(sums + c), 0, c, panel.width - c)
         vstore_n(operands[0] + panel.channel + c, total, panel.width - c)
 
 
-def gemv(Clamp clamp, Panels panels):
-    cdef Gemv op = Gemv(clamp, panels)
+def gemv(Clamp clamp, Panels panels, bint is_packed):
+    cdef Gemv op = Gemv(clamp, panels, is_packed)
     return bind(gemv_item, &op, sizeof(op))

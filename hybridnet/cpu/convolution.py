@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hybridnet.cpu.packing import L2_FLOATS, Panels
+from hybridnet.cpu.packing import L2_FLOATS, Panels, pack
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.plan.lowering import (
     ceil_div,
@@ -87,7 +87,7 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
 @kernel(gemv)
 def _gemv(call: Call, threads: int) -> Iterator[Step]:
     panels = call.value.attributes["panels"]
-    bound = core().gemv(clamp_of(call), panels._asdict())
+    bound = core().gemv(clamp_of(call), panels._asdict(), call.value.operands[1].op is pack)
     scratch = panels.pitch + panels.inputs * POINTER
     yield Step(bound, panels.total, [call.out, *call.operands], scratch)
 

@@ -17,19 +17,22 @@ cdef inline Strip strip_at(const Lines* lines, Py_ssize_t index) noexcept nogil:
     return Strip(index // across, column, lines.length, lines.inner, lines.inner - column, 0)
 
 
-cdef inline vec sum_strip(const Strip* strip, const float* x) noexcept nogil:
+cdef inline vec sum_strip(const Strip* strip, const float* x, const float* factors) noexcept nogil:
     """Sum in two levels, so that a long line loses little precision."""
-    cdef vec part, total = vzero()
-    cdef Py_ssize_t first, i
+    cdef vec value, part, total = vzero()
+    cdef Py_ssize_t first, i, n
     for first in range(0, strip.vectors, 256):
         part = vzero()
         for i in range(first, min(first + 256, strip.vectors)):
-            part += vload_n(x + i * strip.step, strip.width - i * strip.shrink)
+            n = strip.width - i * strip.shrink
+            value = vload_n(x + i * strip.step, n)
+            part += value * vload_n(factors + i * strip.step, n) if factors else value
         total += part
     return vsum_of_lanes(total) if strip.shrink else total
 
 
 cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
+    """Operands: out, x, and perhaps one line of factors for all the lines of x."""
     cdef const Lines* lines = <const Lines*>p
     cdef Strip strip
     cdef Py_ssize_t index, at
@@ -41,7 +44,7 @@ cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) 
         at = strip.outer * lines.length * lines.inner + strip.column
         vstore_n(
             operands[0] + strip.outer * lines.inner + strip.column,
-            sum_strip(&strip, operands[1] + at),
+            sum_strip(&strip, operands[1] + at, operands[2]),
             lines.inner - strip.column,
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
+from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import (
     ceil_div,
     round_up,
@@ -12,16 +13,18 @@ from hybridnet.plan.lowering import (
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import reduction
 
+dot = backend_op("dot")  # Of each row with one vector.
 
-@kernel(reduction.reduce_sum, reduction.softmax)
+
+@kernel(reduction.reduce_sum, dot, reduction.softmax)
 def _along_axis(call: Call, threads: int) -> Iterator[Step]:
-    assert call.value.op is not None
     shape, axis = call.value.operands[0].shape, call.value.attributes["axis"]
     inner = math.prod(shape[axis + 1 :])
     strips = math.prod(shape[:axis]) * ceil_div(inner, core().lanes)
     items = min(strips, 1 + strips * max(shape[axis], core().lanes) // ITEM_VALUES)
     lines = {"length": shape[axis], "inner": inner, "strips": strips, "items": items}
-    yield Step(getattr(core(), call.value.op.name)(lines), items, [call.out, *call.operands])
+    bind = core().softmax if call.value.op is reduction.softmax else core().reduce_sum
+    yield Step(bind(lines), items, [call.out, *call.operands])
 
 
 @kernel(reduction.lrn)

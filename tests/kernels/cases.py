@@ -132,6 +132,16 @@ def products():
             weights,
             1e-5,
         )
+    yield Case(
+        "matrix-by-vector",
+        lambda x, residual, w, b: linear(x, w, b, residual, None, **RELU),
+        ((3, 20, 131), (3, 20, 1), (1, 131), (1,)),
+    )
+    yield Case(
+        "vector-by-matrix",
+        lambda x, w: linear(x, mv.permute(w, (1, 0)), None, None, None, **RELU),
+        ((1, 21), (21, 531)),
+    )
 
 
 def bound(op, *operands, tolerance=2e-6, **attributes):
