@@ -153,7 +153,7 @@ def _is_worth_unstriding(value: Value) -> bool:
         return False
     if any(size <= 2 * step for size, step in zip(kernel, attributes["stride"], strict=True)):
         return False
-    rearranging = math.prod(value.operands[0].shape) * _REARRANGE_COST
+    rearranging = value.inputs[0].size * _REARRANGE_COST
     return _best_side(_unstrided(value))[0] + rearranging < _best_side(value)[0]
 
 

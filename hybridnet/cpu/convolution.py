@@ -72,7 +72,7 @@ def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]
 
 def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
     """Choose how many blocks of pixels to make. Each block reads all the weights once."""
-    floats_per_pixel = math.prod(call.value.operands[0].shape) / pixels
+    floats_per_pixel = call.value.operands[0].size / pixels
     if panels.size <= L2_FLOATS // 4:
         rows = 48  # The weights stay in L2, so small blocks cost nothing and balance well.
     else:

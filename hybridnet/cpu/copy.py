@@ -1,6 +1,5 @@
 """Steps for ``copy.pxi``."""
 
-import math
 from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
@@ -13,7 +12,7 @@ from hybridnet.primitives import movement
 
 
 def _copy(out: View, source: View | None) -> Iterator[Step]:
-    if math.prod(out.shape):
+    if out.size:
         axes, items = walk(out, [source])
         yield Step(core().copy(axes), items, [out, source])
 

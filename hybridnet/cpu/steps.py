@@ -50,10 +50,7 @@ class Steps:
         for index, call in enumerate(schedule.calls):
             assert call.value.op is not None
             for position, step in enumerate(kernels[call.value.op](call, threads)):
-                operands = [
-                    (-1, 0) if x is None else (x.buffer.slot, x.buffer.offset + x.offset)
-                    for x in step.operands
-                ]
+                operands = [(-1, 0) if x is None else x.place for x in step.operands]
                 steps.append((step.kernel, step.items, operands, position == 0 and index > 0))
                 self._call_of_step.append(index)
                 scratch = max(scratch, step.scratch)

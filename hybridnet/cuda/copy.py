@@ -77,7 +77,7 @@ def transpose() -> Kernel:
 
 
 def _copy(out: View, source: View | None, setting: Setting) -> Iterator[Launch]:
-    if not (total := math.prod(out.shape)):
+    if not (total := out.size):
         return
     axes = merged_axes(out, [source])
     origin = sum((1 - size) * steps[1] for size, steps in axes if steps[1] < 0)

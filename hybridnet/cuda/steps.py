@@ -101,7 +101,7 @@ def flattened(parameters: Any) -> Iterator[Any]:
 
 def place_of(view: View | None) -> tuple[int, int]:
     """Return an operand's slot and offset. An absent one is never read, so it may be anywhere."""
-    return (0, 0) if view is None else (view.buffer.slot, view.buffer.offset + view.offset)
+    return (0, 0) if view is None else view.place
 
 
 class Steps:

@@ -67,10 +67,9 @@ class Engine:
             return [as_numbers(top) for top in layer.compute(bottoms)]
 
 
-def record(
-    structure: Structure, layers: Iterable[Layer], given: Mapping[str, Shape], trace: Trace
-) -> None:
-    """Add layers to a trace. If they do not fit the given shapes, say which shapes would."""
+def record(structure: Structure, layers: Iterable[Layer], given: Mapping[str, Shape]) -> Trace:
+    """Trace layers. If they do not fit the given shapes, say which shapes would."""
+    trace = Trace(structure.memory_of, given)
     try:
         for layer in layers:
             with structure.blaming(layer.spec):
@@ -82,6 +81,7 @@ def record(
             if name in structure.feeds and shape != structure.declared_shapes[name]
         ]
         raise ShapeError(" ".join([str(error), *hints])) from None
+    return trace
 
 
 def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
@@ -92,10 +92,7 @@ def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
 
 
 def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) -> Trace:
-    given = dict(zip(stage.given, shapes, strict=True))
-    trace = Trace(structure.memory_of, given)
-    record(structure, stage.layers, given, trace)
-    return trace
+    return record(structure, stage.layers, dict(zip(stage.given, shapes, strict=True)))
 
 
 def _plan(trace: Trace, wanted: tuple[str, ...], target: Target) -> Plan:

@@ -149,14 +149,13 @@ class Net:
 
     def shapes(self, inputs: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
         """Return the shape that each blob would have for these shapes of the inputs."""
-        given = {name: self._live.blobs[name].shape for name in self._structure.feeds}
+        given = self._feed_shapes()
         self._structure.check_blobs(inputs or ())
         given |= {name: check_shape(shape) for name, shape in (inputs or {}).items()}
-        return self._infer(self._structure.layers, given)
+        return record(self._structure, self._structure.layers, given).shapes
 
     def describe(self) -> list[LayerSummary]:
-        given = {name: self._live.blobs[name].shape for name in self._structure.feeds}
-        trace, summaries = Trace(self._structure.memory_of, given), []
+        trace, summaries = Trace(self._structure.memory_of, self._feed_shapes()), []
         for layer in self._structure.layers:
             with self._structure.blaming(layer.spec):
                 flops = sum(x.op.flops(x) for x in trace.add(layer) if x.op and x.op.flops)
@@ -230,10 +229,8 @@ class Net:
         self._parameters.check_filled(route.layers)
         return run_on_arrays(engine, route, checked_inputs(self._structure, inputs), times)
 
-    def _infer(self, layers: Iterable[Layer], given: Mapping[str, Shape]) -> dict[str, Shape]:
-        trace = Trace(self._structure.memory_of, given)
-        record(self._structure, layers, given, trace)
-        return trace.shapes
+    def _feed_shapes(self) -> dict[str, Shape]:
+        return {name: self._live.blobs[name].shape for name in self._structure.feeds}
 
     def _fitted(
         self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]
@@ -248,7 +245,8 @@ class Net:
             fits = lacks_ones and array.size == blobs[name].size
             arrays[name] = np.reshape(array, shape) if fits else array
         if any(array.shape != blobs[name].shape for name, array in arrays.items()):
-            self._infer(layers, {name: arrays.get(name, x).shape for name, x in blobs.items()})
+            shapes = {name: arrays.get(name, x).shape for name, x in blobs.items()}
+            record(self._structure, layers, shapes)
         return arrays
 
 

@@ -1,6 +1,5 @@
 """Giving layers their weights, and refusing to run a layer that the files left without any."""
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -139,7 +138,7 @@ def _check_fit(layer: Layer, stored: Sequence[StoredBlob]) -> None:
         raise ModelError(f"{len(stored)} blob(s) are stored, but the net has {len(layer.blobs)}.")
     for index, (blob, source) in enumerate(zip(layer.blobs, stored, strict=True)):
         # Caffe's releases differ in whether a single learned value has an axis.
-        is_single = source.values.size == math.prod(blob.shape) == 1
+        is_single = source.values.size == blob.size == 1
         if not (source.fits(blob.shape) or is_single):
             raise ModelError(
                 f"blob {index} is stored with the shape {source.values.shape}, but the net needs "

@@ -1,6 +1,5 @@
 """Rewrites that keep a graph's results and cut its work. None of them knows a layer or a device."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from hybridnet.graph import Value, rewrite
@@ -32,7 +31,7 @@ def _sink_permutation(value: Value, _: IsPrivate) -> Value:
     moved = [x for x in value.inputs if x.op is permuted and not x.is_constant]
     if not moved:
         return value
-    order = max(moved, key=lambda x: math.prod(x.shape)).attributes["order"]
+    order = max(moved, key=lambda x: x.size).attributes["order"]
     inverse = [order.index(axis) for axis in range(len(order))]
     operands = [x and permute(x, inverse) for x in value.operands]
     if value.op is sliced:
@@ -103,7 +102,7 @@ def _then(x: Value | None, scale: Value | None, shift: Value | None) -> Value | 
 
 def _is_per_channel(factor: Value, product: Value) -> bool:
     sizes = (1, product.shape[-1])
-    return factor.is_constant and math.prod(factor.shape) == factor.shape[-1] in sizes
+    return factor.is_constant and factor.size == factor.shape[-1] in sizes
 
 
 def _as_vector(factor: Value, product: Value) -> Value:

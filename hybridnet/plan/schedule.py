@@ -31,6 +31,15 @@ class View(NamedTuple):
         return cls(Buffer(math.prod(shape), slot), 0, shape, dense_strides(shape))
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its slot, and where in that it begins."""
+        return self.buffer.slot, self.buffer.offset + self.offset
+
+    @property
     def is_dense(self) -> bool:
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or stride == dense for size, stride, dense in axes)
@@ -163,7 +172,7 @@ class Schedule:
         return self._dense_copies[value]
 
     def _call(self, value: Value, out: View, operands: list[View | None], label: str) -> None:
-        if math.prod(out.shape):
+        if out.size:
             self.calls.append(Call(value, out, operands, label))
 
 
@@ -226,7 +235,7 @@ def _overwritable(call: Call) -> Buffer | None:
     view = None if index is None else call.operands[index]
     if view is None or view.shape != call.out.shape:
         return None
-    whole = math.prod(view.shape) == view.buffer.size == call.out.buffer.size
+    whole = view.size == view.buffer.size == call.out.buffer.size
     readers = sum(other is not None and other.buffer is view.buffer for other in call.operands)
     return view.buffer if whole and readers == 1 else None
 

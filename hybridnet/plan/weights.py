@@ -1,7 +1,6 @@
 """Weights as they were at one moment, and what plans derive from them: folded and packed copies."""
 
 import itertools
-import math
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
@@ -60,7 +59,7 @@ class Weights:
 
     def _derive(self, values: Sequence[Value], user: Plan) -> None:
         # One allocation, so that even small weights lie on huge pages.
-        starts = [0, *itertools.accumulate(aligned(math.prod(x.shape)) for x in values)]
+        starts = [0, *itertools.accumulate(aligned(x.size) for x in values)]
         memory = empty_on(self.device, starts[-1])
         arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 

@@ -44,7 +44,7 @@ def _epilogue(y: Array, operands: Sequence[Array | None], bounds: Mapping[str, f
 
 
 def _flops(value: Value) -> int:
-    return 2 * math.prod(value.shape) * math.prod(value.operands[1].shape[1:])
+    return 2 * value.size * math.prod(value.operands[1].shape[1:])
 
 
 def _convolved(
