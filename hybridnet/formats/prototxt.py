@@ -12,6 +12,7 @@ from hybridnet.errors import ModelError
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.parse_errors import explain
 from hybridnet.formats.upgrade import upgrade
+from hybridnet.formats.v0 import V0Error
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,17 @@ def read_definition(source: str | os.PathLike[str] | schema.Message) -> Definiti
     else:
         net = _copy(source)
 
-    written = len(net.layer) + len(net.layers)
     try:
-        upgrade(net)
+        origins = upgrade(net)
+    except V0Error as error:
+        raise ModelError(
+            f"{_place(path, lines[error.index] if lines else None)}: {error}"
+        ) from None
     except ModelError as error:
         raise ModelError(f"{_place(path)}: {error}") from None
     if not net.layer:
         raise ModelError(f"{_place(path)}: there are no layers. Is the file cut short?")
-    definition = Definition(net, path, dict(enumerate(lines, start=len(net.layer) - written)))
+    definition = Definition(net, path, {new: lines[old] for new, old in origins.items() if lines})
     for layer in net.layer:
         if missing := layer.FindInitializationErrors():
             raise ModelError(f"{definition.locate(layer)}: {' and '.join(missing)} must be set.")

@@ -2,6 +2,7 @@
 
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
+from hybridnet.formats.v0 import upgrade_v0
 
 # Every other V1 type is its enum name in CamelCase.
 _IRREGULAR_V1_TYPES = {
@@ -33,12 +34,17 @@ _SOURCE_PARAMS = {
 _TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 
-def upgrade(net: schema.Message) -> None:
-    """Bring a NetParameter to the current form, in place. A layer for ``input`` goes first."""
+def upgrade(net: schema.Message) -> dict[int, int]:
+    """Bring a NetParameter to the current form, in place.
+
+    Return the index that each layer was written at, by its new index. The two differ because a
+    layer for ``input`` goes first, and V0's padding layers go away.
+    """
     if net.layers and net.layer:
         raise ModelError(
             "the definition mixes 'layer' with the older 'layers'. Write every layer one way."
         )
+    written = upgrade_v0(net) if net.layers else range(len(net.layer))
     net.layer.extend(_from_v1(layer) for layer in net.layers)
     if net.input or net.input_dim or net.input_shape:
         net.layer.insert(0, _input_layer(net))
@@ -49,14 +55,10 @@ def upgrade(net: schema.Message) -> None:
             # The three blobs are running statistics, which a solver must leave alone.
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
+    return dict(enumerate(written, start=len(net.layer) - len(written)))
 
 
 def _from_v1(old: schema.Message) -> schema.Message:
-    if old.HasField("layer"):
-        raise ModelError(
-            "the definition is in Caffe's first format (V0: 'layers { layer { ... } }'), which "
-            "hybridnet does not read yet. Convert it with Caffe's upgrade_net_proto_text."
-        )
     layer = schema.LayerParameter()
     for field, value in old.ListFields():
         if field.name == "type":

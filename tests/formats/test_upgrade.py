@@ -70,7 +70,6 @@ def test_every_v1_type_gets_its_current_name():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('layers { layer { name: "c" type: "conv" } }', "V0"),
         ("layers { type: RELU } layer { }", "mixes"),
         ('input: "a"', "1 'input', 0 'input_shape' and 0 'input_dim'"),
         ('input: "a" input_dim: [1, 2, 3]', "3 'input_dim'"),
