@@ -6,6 +6,7 @@ from google.protobuf.text_format import ParseError
 
 from hybridnet.errors import did_you_mean
 from hybridnet.formats import schema
+from hybridnet.formats.forks import fork_hint
 
 _LONGEST_QUOTE = 200
 _SOLVER_SETTING = re.compile(r"^[^#\n]*\b(?:net|train_net|base_lr|max_iter)\s*:", re.MULTILINE)
@@ -46,7 +47,9 @@ def _unknown_field(message: str, name: str) -> str:
     if message == "NetParameter" and name in schema.LayerParameter.DESCRIPTOR.fields_by_name:
         return f"{cause} It belongs inside a layer: is there a '}}' too many above?"
     known = schema.DESCRIPTOR.message_types_by_name[message].fields_by_name
-    return cause + (did_you_mean(name, known) or " It may come from a fork of Caffe.")
+    return cause + (
+        fork_hint(name) or did_you_mean(name, known) or " It may come from a fork of Caffe."
+    )
 
 
 def _unknown_enum_value(full_name: str, value: str) -> str:
@@ -55,4 +58,5 @@ def _unknown_enum_value(full_name: str, value: str) -> str:
     if value.startswith(('"', "'")):
         cause += " Write it without quotes."
     known = list(enum.values_by_name)
-    return cause + (did_you_mean(value.strip("\"'"), known) or f" Choose from {', '.join(known)}.")
+    hint = fork_hint(value) or did_you_mean(value.strip("\"'"), known)
+    return cause + (hint or f" Choose from {', '.join(known)}.")

@@ -76,6 +76,7 @@ def test_the_way_a_file_was_saved_makes_no_difference(read, content):
     ("old", "new", "message"),
     [
         ("num_output", "num_ouput", ":10: .*no field 'num_ouput'. Did you mean 'num_output'"),
+        ("convolution_param", "multibox_loss_param", ":10: .*'multibox_loss_param'.*SSD's fork"),
         ("convolution_param", "zzz", ":10: LayerParameter has no field 'zzz'.*fork"),
         ("MAX", "max", ":13: PoolingParameter.PoolMethod has no value max. Did you mean 'MAX'"),
         ("MAX", '"MAX"', ":13: .*without quotes"),
