@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ from numpy.typing import NDArray
 from hybridnet.errors import ModelError
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
+from hybridnet.formats.hdf5_weights import read_hdf5_weights
+from hybridnet.formats.stored import LayerWeights, StoredBlob, StoredLayer
 
 _WeightsFile = schema.message_class("weights.WeightsFile")
 _Blob = schema.message_class("weights.Blob")
@@ -24,29 +25,10 @@ _RAW_DTYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # By caffe.Type.
 _LARGEST_FILE = 2**31 - 1  # Protobuf's limit on one message.
 
 
-@dataclass(frozen=True, eq=False)
-class StoredBlob:
-    """An array from a file. ``values`` may be read-only."""
-
-    values: NDArray[np.float32]
-    padded_to_4d: bool = False  # Old files give every blob num, channels, height and width.
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Whether Caffe would load these values into a parameter of that shape."""
-        padding = (1,) * (4 - len(shape)) if self.padded_to_4d else ()
-        return self.values.shape == (*padding, *shape)
-
-
-@dataclass(frozen=True, eq=False)
-class StoredLayer:
-    """The weights that a file holds for one layer."""
-
-    name: str
-    blobs: list[StoredBlob]
-
-
 def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
-    """Return the layers of a caffemodel that have weights, in the file's order."""
+    """Return the layers of a caffemodel, binary or HDF5, that have weights."""
+    if lookalikes.is_hdf5(path):
+        return read_hdf5_weights(path)
     file, head = _read_message(path, _WeightsFile)
     layers = [] if file is None else [_decode_layer(layer, path) for layer in _with_blobs(file)]
     if not layers:
@@ -73,11 +55,7 @@ def blob_from_proto(proto: schema.Message) -> StoredBlob:
     return _decode_blob(_Blob.FromString(proto.SerializeToString()))
 
 
-def write_weights(
-    path: str | os.PathLike[str],
-    net_name: str,
-    layers: Iterable[tuple[schema.Message, Sequence[NDArray[Any]]]],
-) -> None:
+def write_weights(path: str | os.PathLike[str], net_name: str, layers: LayerWeights) -> None:
     """Write a caffemodel from each LayerParameter and its arrays, replacing ``path`` at once."""
     with atomic_write(path) as file:
         file.write(schema.NetParameter(name=net_name).SerializeToString())

@@ -1,9 +1,12 @@
 """Telling from its first bytes what a file is, when it is not the model file that was meant."""
 
+import os
 import re
+from pathlib import Path
 
 HEAD_SIZE = 4096
 
+_HDF5 = b"\x89HDF\r\n"
 _BOM = rb"(?:\xef\xbb\xbf)?"
 _COMPLAINTS = {
     _BOM + rb"\s*\Z": "the file is empty. Download or save it again.",
@@ -13,8 +16,9 @@ _COMPLAINTS = {
     rb"version https://git-lfs": (
         "this is a Git LFS pointer, not the file itself. Fetch it with 'git lfs pull'."
     ),
-    rb"\x89HDF\r\n": (
-        "this is an HDF5 file, which hybridnet does not read yet. Use a binary .caffemodel."
+    _HDF5: (
+        "this is an HDF5 file, which holds weights or data. If it is the weights, the arguments "
+        "look swapped: the .prototxt comes first."
     ),
     # zip, gzip, bzip2, xz, 7z, rar and tar.
     rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|.{257}ustar(?:\0|  \0)": (
@@ -34,6 +38,13 @@ def complaint_about(head: bytes) -> str | None:
         if re.match(signature, head, re.DOTALL):
             return complaint
     return None
+
+
+def is_hdf5(path: str | os.PathLike[str]) -> bool:
+    if not Path(path).is_file():  # Looking would take the first bytes out of a pipe.
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(len(_HDF5)) == _HDF5
 
 
 def is_binary(head: bytes) -> bool:

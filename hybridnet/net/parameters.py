@@ -9,7 +9,8 @@ import numpy as np
 from hybridnet.blob import Blob
 from hybridnet.errors import ModelError, did_you_mean
 from hybridnet.formats import schema
-from hybridnet.formats.caffemodel import StoredBlob, StoredLayer, blob_from_proto, read_weights
+from hybridnet.formats.caffemodel import blob_from_proto, read_weights
+from hybridnet.formats.stored import StoredBlob, StoredLayer
 from hybridnet.layers import Layer
 from hybridnet.layers.fillers import Filler
 from hybridnet.net.structure import Structure
@@ -72,10 +73,11 @@ class Parameters:
             self._unfilled.pop(storage, None)
         return storage in self._unfilled
 
-    def _fill(self, layer: Layer, stored: Sequence[StoredBlob]) -> None:
-        for blob, source in zip(layer.blobs, stored, strict=True):
-            blob.assign(source.values.reshape(blob.shape))
-            self._unfilled.pop(blob.storage, None)
+    def _fill(self, layer: Layer, stored: Sequence[StoredBlob | None]) -> None:
+        for blob, source in zip(layer.blobs, stored, strict=False):
+            if source is not None:
+                blob.assign(source.values.reshape(blob.shape))
+                self._unfilled.pop(blob.storage, None)
 
     def _share(self) -> None:
         """Give blobs that have one ``param { name }`` the memory of the first of them."""
@@ -100,7 +102,7 @@ def _holds(blob: Blob, filler: Filler) -> bool:
 
 def _match(
     layers: Sequence[Layer], stored: Sequence[StoredLayer]
-) -> list[tuple[Layer, list[StoredBlob]]]:
+) -> list[tuple[Layer, list[StoredBlob | None]]]:
     """Pair layers with stored weights by name; several of one name, in order."""
     by_name: defaultdict[str, list[StoredLayer]] = defaultdict(list)
     for entry in stored:
@@ -110,6 +112,7 @@ def _match(
         if layer.blobs:
             namesakes[layer.name].append(layer)
 
+    owners = {blob.storage: layer for layer in reversed(layers) for blob in layer.blobs}
     matches = []
     for name, group in namesakes.items():
         if len(entries := by_name.get(name, [])) not in (0, len(group)):
@@ -119,7 +122,8 @@ def _match(
             )
         for layer, entry in zip(group, entries, strict=False):
             try:
-                _check_fit(layer, entry.blobs)
+                borrowed = [i for i, x in enumerate(layer.blobs) if owners[x.storage] is not layer]
+                _check_fit(layer, entry.blobs, borrowed)
             except ModelError as error:
                 raise ModelError(
                     f"layer {name!r}: {error} To start this layer afresh, rename it."
@@ -133,10 +137,15 @@ def _match(
     return matches
 
 
-def _check_fit(layer: Layer, stored: Sequence[StoredBlob]) -> None:
-    if len(stored) != len(layer.blobs):
-        raise ModelError(f"{len(stored)} blob(s) are stored, but the net has {len(layer.blobs)}.")
-    for index, (blob, source) in enumerate(zip(layer.blobs, stored, strict=True)):
+def _check_fit(
+    layer: Layer, stored: Sequence[StoredBlob | None], borrowed: Iterable[int] = ()
+) -> None:
+    """The blobs at the indices in ``borrowed`` belong to other layers, and so may be left out."""
+    present = {index: source for index, source in enumerate(stored) if source is not None}
+    if {*present, *borrowed} != {*range(len(layer.blobs))}:
+        raise ModelError(f"{len(present)} blob(s) are stored, but the net has {len(layer.blobs)}.")
+    for index, source in present.items():
+        blob = layer.blobs[index]
         # Caffe's releases differ in whether a single learned value has an axis.
         is_single = source.values.size == blob.size == 1
         if not (source.fits(blob.shape) or is_single):
