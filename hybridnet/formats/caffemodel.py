@@ -55,6 +55,13 @@ def blob_from_proto(proto: schema.Message) -> StoredBlob:
     return _decode_blob(_Blob.FromString(proto.SerializeToString()))
 
 
+def stored_shape(blob: schema.Message) -> tuple[tuple[int, ...], bool]:
+    """Return a blob's shape, and whether it is in the old form that always has four axes."""
+    if any(blob.HasField(axis) for axis in _OLD_AXES):
+        return tuple(getattr(blob, axis) for axis in _OLD_AXES), True
+    return tuple(blob.shape.dim), False
+
+
 def write_weights(path: str | os.PathLike[str], net_name: str, layers: LayerWeights) -> None:
     """Write a caffemodel from each LayerParameter and its arrays, replacing ``path`` at once."""
     with atomic_write(path) as file:
@@ -111,8 +118,7 @@ def _decode_layer(layer: schema.Message, path: str | os.PathLike[str]) -> Stored
 
 
 def _decode_blob(blob: schema.Message) -> StoredBlob:
-    padded = any(blob.HasField(axis) for axis in _OLD_AXES)
-    shape = tuple(getattr(blob, axis) for axis in _OLD_AXES) if padded else tuple(blob.shape.dim)
+    shape, padded = stored_shape(blob)
     if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or _extent(shape) > _LARGEST_FILE:
         raise ModelError(f"a blob has the impossible shape {shape[: _MOST_AXES + 1]}.")
     content, dtype = _stored_bytes(blob)

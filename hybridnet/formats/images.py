@@ -1,6 +1,8 @@
 """Decoding photos as people have them into upright 8-bit RGB or grey pixels."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
@@ -26,19 +28,22 @@ def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> I
     With ``needed_side``, a JPEG may come out at 1/2, 1/4 or 1/8 of its size, which is several
     times as fast, so long as both sides keep that many pixels.
     """
-    try:
-        image = Image.open(file, formats=_FORMATS)
+    with _opened(file, name) as image:
         if needed_side:
             image.draft(None, _reduced_size(*image.size, needed_side))
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         return _to_eight_bits(image)
-    except UnidentifiedImageError:
-        raise ImageError(f"{name}: not an image in a known format (JPEG, PNG, TIFF, ...)") from None
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        raise ImageError(f"{name}: cannot be decoded: {error}") from error
+
+
+def decode_fractions(file: BinaryIO, name: str) -> NDArray[np.float64]:
+    """Decode to (H, W, 3) or (H, W) values from 0 to 1, at full depth and without turning."""
+    with _opened(file, name) as image:
+        if image.mode == "F":
+            return np.asarray(image, np.float64)
+        if image.mode.startswith("I"):
+            return _sixteen_bits(image) / 0xFFFF
+        return np.asarray(_to_eight_bits(image), np.float64) / 0xFF
 
 
 def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) -> Image.Image:
@@ -50,6 +55,26 @@ def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) 
             f"not {pixels.dtype} of shape {pixels.shape}"
         )
     return Image.fromarray(pixels[..., ::-1] if bgr and pixels.ndim == 3 else pixels)
+
+
+@contextmanager
+def _opened(file: BinaryIO, name: str) -> Iterator[Image.Image]:
+    """Pillow decodes late, so this also rewords whatever goes wrong within the block."""
+    try:
+        yield Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise ImageError(f"{name}: not an image in a known format (JPEG, PNG, TIFF, ...)") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+        raise ImageError(f"{name}: cannot be decoded: {error}") from error
+
+
+def _sixteen_bits(image: Image.Image) -> NDArray[np.uint16]:
+    pixels = np.asarray(image)
+    if pixels.min() < 0 or pixels.max() > 0xFFFF:
+        raise ValueError("its pixels do not fit in 16 unsigned bits")
+    return pixels.astype(np.uint16)
 
 
 def _reduced_size(width: int, height: int, needed_side: int) -> tuple[int, int]:
@@ -67,10 +92,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
         # Pillow's own conversion clips at 255, which turns 16-bit grey white.
-        pixels = np.asarray(image)
-        if pixels.min() < 0 or pixels.max() > 0xFFFF:
-            raise ValueError("its pixels do not fit in 16 unsigned bits")
-        return Image.fromarray((pixels >> 8).astype(np.uint8))
+        return Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
     # Transparency is dropped, not blended, as in Caffe, OpenCV and the hub models' training.
     image.info.pop("transparency", None)
     return image.convert("RGB")

@@ -1,6 +1,6 @@
-"""The two bilinear resizes that Caffe models were trained and published with.
+"""The resizes that Caffe models were trained and published with.
 
-They differ enough to move features by a fifth, and Pillow has neither.
+The two bilinear ones differ enough to move features by a fifth, and Pillow has neither.
 """
 
 import numpy as np
@@ -14,9 +14,22 @@ def resize_like_caffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArr
     return resized
 
 
-def resize_like_pycaffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.float32]:
+def resize_like_pycaffe(
+    pixels: NDArray[np.uint8] | NDArray[np.float32], size: tuple[int, int]
+) -> NDArray[np.float32]:
     """Resize (H, W, C) as ``caffe.Classifier`` does through scikit-image: blur, then sample."""
     return _resample(_resample(pixels, 0, size[0], True), 1, size[1], True)
+
+
+def resize_cubic(pixels: NDArray[np.float64], size: tuple[int, int]) -> NDArray[np.float64]:
+    """Resize (H, W, C) with Catmull-Rom splines, as pycaffe does for ``interp_order=3``."""
+    for count in size:
+        centres = _centres(len(pixels), count)
+        taps = np.floor(centres).astype(np.intp) + np.arange(-1, 3)[:, None]
+        x = np.abs(taps - centres)
+        weights = np.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (1 - x) * (2 - x) ** 2 / 2)
+        pixels = np.einsum("tn,tnwc->wnc", weights, pixels[_mirror(taps, len(pixels))])
+    return pixels
 
 
 def _resample(
@@ -26,7 +39,7 @@ def _resample(
     if count == length:
         return pixels.astype(np.float32, copy=False)
     step = length / count
-    centres = (np.arange(count) + 0.5) * step - 0.5
+    centres = _centres(length, count)
     if not smooth:
         centres = centres.clip(0, length - 1)  # OpenCV repeats the edge; scikit-image mirrors.
     left = np.floor(centres).astype(np.intp)
@@ -40,6 +53,11 @@ def _resample(
     for offset, weight in enumerate(weights.astype(np.float32), start=-(len(blur) // 2)):
         result += pixels.take(_mirror(left + offset, length), axis) * weight.reshape(along_axis)
     return result
+
+
+def _centres(length: int, count: int) -> NDArray[np.float64]:
+    """Where each new pixel lies among the old ones."""
+    return (np.arange(count, dtype=np.float64) + 0.5) * (length / count) - 0.5
 
 
 def _gaussian(sigma: float) -> NDArray[np.float64]:

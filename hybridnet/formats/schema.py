@@ -38,6 +38,9 @@ _CLASSES = {name: message_class(f"caffe.{name}") for name in DESCRIPTOR.message_
 for _class in _CLASSES.values():
     _class.__module__ = __name__  # Where pickle will look for it.
 
+__all__ = ["DESCRIPTOR", "TEST", "TRAIN", "Phase"]
+__all__.extend(_CLASSES)
+
 
 def __getattr__(name: str) -> Any:
     if name not in _CLASSES:
