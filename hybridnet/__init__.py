@@ -1,6 +1,6 @@
 """A fast engine for convolutional networks that runs Caffe models unchanged."""
 
-from hybridnet import ops
+from hybridnet import layers, ops, pycaffe
 from hybridnet.blob import Blob
 from hybridnet.device import set_device, set_mode_cpu, set_mode_gpu
 from hybridnet.errors import (
@@ -13,10 +13,16 @@ from hybridnet.errors import (
 )
 from hybridnet.features import compute_features
 from hybridnet.formats.schema import TEST, TRAIN
+from hybridnet.glog import init_log, log
 from hybridnet.gpu import transfer_stats
 from hybridnet.layers import layer_type_list
 from hybridnet.layers.fillers import set_random_seed
 from hybridnet.net import Net
+from hybridnet.pycaffe import classifier, coord_map, detector, draw, io, net_spec, proto
+from hybridnet.pycaffe.classifier import Classifier
+from hybridnet.pycaffe.detector import Detector
+from hybridnet.pycaffe.net_spec import NetSpec, params, to_proto
+from hybridnet.pycaffe.timer import Timer
 from hybridnet.tensor import Tensor
 from hybridnet.zoo import load
 
@@ -26,21 +32,39 @@ __all__ = [
     "TEST",
     "TRAIN",
     "Blob",
+    "Classifier",
+    "Detector",
     "DeviceError",
     "HybridnetError",
     "ImageError",
     "ModelError",
     "Net",
+    "NetSpec",
     "ShapeError",
     "Tensor",
+    "Timer",
     "UnknownNameError",
+    "classifier",
     "compute_features",
+    "coord_map",
+    "detector",
+    "draw",
+    "init_log",
+    "io",
     "layer_type_list",
     "load",
+    "log",
+    "net_spec",
     "ops",
+    "params",
+    "proto",
     "set_device",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_random_seed",
+    "to_proto",
     "transfer_stats",
 ]
+
+pycaffe.publish_modules(__name__)
+pycaffe.publish_layer_functions(layers)
