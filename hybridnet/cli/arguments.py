@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet.preprocess.recipe import CHANNEL_ORDERS, INTERPOLATIONS
+from hybridnet.pycaffe.draw import DIRECTIONS
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -46,6 +47,8 @@ def build_parser() -> argparse.ArgumentParser:
     time.add_argument("--iterations", type=_count, default=10, help="passes (default: 10)")
     time.add_argument("--batch-size", type=_count, help="default: as the model declares")
     _add_model_flags(time, bare=True)
+
+    _add_drawing_flags(command("draw", "draw a model's layers and blobs"))
 
     query = command("device_query", "describe the CPU and each GPU")
     query.add_argument("-gpu", "--gpu", metavar="N,...", help="only these, or all")
@@ -102,6 +105,21 @@ def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
         help="subtracted from pixels of 0 to 255: 104,117,123 or a .binaryproto or .npy file",
     )
     group.add_argument("--scale", type=_numbers, help="applied after the mean: one value or three")
+
+
+def _add_drawing_flags(parser: argparse.ArgumentParser) -> None:
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("--model", help="a prototxt, or the name of a hub model")
+    model.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument(
+        "-o", "--output", help="a .png, .svg, .pdf or .dot file (default: print the .dot text)"
+    )
+    output.add_argument("output", nargs="?", default=argparse.SUPPRESS, help="same as --output")
+    parser.add_argument(
+        "--rankdir", type=str.upper, choices=DIRECTIONS, default="LR", help="default: left to right"
+    )
+    parser.add_argument("--phase", type=str.upper, choices=("TRAIN", "TEST", "ALL"), default="ALL")
 
 
 def _count(text: str) -> int:

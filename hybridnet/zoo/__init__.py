@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
+from hybridnet.formats.prototxt import read_definition
 from hybridnet.net import Net
-from hybridnet.zoo.hub import MODELS, find_model, load_hub_model
+from hybridnet.zoo.hub import MODELS, build, find_model, load_hub_model
 
-__all__ = ["DEFAULT_MODEL", "load", "open_model"]
+__all__ = ["DEFAULT_MODEL", "load", "load_definition", "open_model"]
 
 DEFAULT_MODEL = "resnet50"
 
@@ -42,14 +43,25 @@ def open_model(
         if weights is not None:
             raise ModelError(f"{model} has its own weights; {weights} needs its prototxt (--model)")
         return load_hub_model(hub_model, device, precision, threads)
-    if not Path(model).exists():
-        cause = f"No such file, nor a hub model ({', '.join(MODELS)})"
-        raise FileNotFoundError(errno.ENOENT, cause, os.fspath(model))
     return Net(
-        Path(model),
+        _existing(model),
         schema.TEST,
         weights=weights,
         device=device,
         precision=precision,
         threads=threads,
     )
+
+
+def load_definition(model: str | os.PathLike[str]) -> schema.Message:
+    """Return the NetParameter of a hub model or a prototxt. Nothing is downloaded."""
+    if isinstance(model, str) and (hub_model := find_model(model)):
+        return build(hub_model).definition
+    return read_definition(_existing(model)).net
+
+
+def _existing(model: str | os.PathLike[str]) -> Path:
+    if not Path(model).exists():
+        cause = f"No such file, nor a hub model ({', '.join(MODELS)})"
+        raise FileNotFoundError(errno.ENOENT, cause, os.fspath(model))
+    return Path(model)

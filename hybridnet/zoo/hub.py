@@ -27,6 +27,7 @@ MODELS = {
     "mobilenetv2": HubModel("timm/mobilenetv2_100.ra_in1k", architectures.mobilenet_v2, 256),
 }
 _CLASS_NAMES_REPOSITORY = "microsoft/resnet-50"
+_CROP = (224, 224)
 _MEAN = 255 * np.array([0.485, 0.456, 0.406]).reshape(3, 1, 1)
 _DEVIATION = 255 * np.array([0.229, 0.224, 0.225]).reshape(3, 1, 1)
 
@@ -38,11 +39,16 @@ def find_model(name: str) -> HubModel | None:
     return MODELS.get(short) or by_repository.get(name)
 
 
+def build(model: HubModel) -> Builder:
+    builder = Builder(model.repository)
+    model.architecture(builder, builder.input((1, 3, *_CROP)))
+    return builder
+
+
 def load_hub_model(model: HubModel, device: str | None, precision: str, threads: int | None) -> Net:
     mean, scale = _MEAN.astype(np.float32), (1 / _DEVIATION).astype(np.float32)
-    recipe = Recipe(model.shorter_side, (224, 224), "bicubic", "rgb", mean, scale)
-    builder = Builder(model.repository)
-    model.architecture(builder, builder.input((1, *recipe.shape)))
+    recipe = Recipe(model.shorter_side, _CROP, "bicubic", "rgb", mean, scale)
+    builder = build(model)
     weights = fetch(model.repository, "model.safetensors")
     net = Net(builder.definition, schema.TEST, device=device, precision=precision, threads=threads)
     fill_from_checkpoint(net, builder.keys, weights)
