@@ -3,22 +3,19 @@
 import shlex
 import shutil
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 from hybridnet.cli import main
 
+from samples import OUTPUT, sample_photo
+
 SAMPLES = ("chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
-OUTPUT = Path("demo-output")
 
 
 def copy_samples(folder: Path) -> None:
-    package = find_spec("skimage")
-    if package is None or package.origin is None:
-        sys.exit("The sample photos come with scikit-image: pip install 'hybridnet[demo]'")
     folder.mkdir(parents=True, exist_ok=True)
     for name in SAMPLES:
-        shutil.copy2(Path(package.origin).parent / "data" / name, folder)
+        shutil.copy2(sample_photo(name), folder)
 
 
 def hybridnet(*arguments: str) -> None:
