@@ -15,8 +15,9 @@ from hybridnet.features import compute_features
 from hybridnet.formats.schema import TEST, TRAIN
 from hybridnet.glog import init_log, log
 from hybridnet.gpu import transfer_stats
-from hybridnet.layers import layer_type_list
+from hybridnet.layers import layer_type_list, register_layer
 from hybridnet.layers.fillers import set_random_seed
+from hybridnet.layers.python import Layer
 from hybridnet.net import Net
 from hybridnet.pycaffe import classifier, coord_map, detector, draw, io, net_spec, proto
 from hybridnet.pycaffe.classifier import Classifier
@@ -37,6 +38,7 @@ __all__ = [
     "DeviceError",
     "HybridnetError",
     "ImageError",
+    "Layer",
     "ModelError",
     "Net",
     "NetSpec",
@@ -58,6 +60,7 @@ __all__ = [
     "ops",
     "params",
     "proto",
+    "register_layer",
     "set_device",
     "set_mode_cpu",
     "set_mode_gpu",

@@ -11,8 +11,8 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBu
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cython.parallel cimport parallel
 from libc.float cimport FLT_MAX, FLT_MIN
-from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_SQRT1_2, NAN, ceilf, floorf, roundf
-from libc.stdint cimport uint64_t
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_SQRT1_2, NAN, ceilf, floorf, fmaf, roundf
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
 cdef extern from "omp.h" nogil:
@@ -60,6 +60,10 @@ cdef inline Py_ssize_t share_start(
 ) noexcept nogil:
     """Where a share begins when `total` things are dealt as evenly as can be."""
     return total * share // shares
+
+
+cdef inline const float* optional(const float* start, Py_ssize_t offset) noexcept nogil:
+    return start + offset if start else NULL
 
 
 cdef void work_through(Run* run) noexcept nogil:
@@ -224,5 +228,8 @@ include "cpu/convolution.pxi"
 include "cpu/winograd.pxi"
 include "cpu/depthwise.pxi"
 include "cpu/pooling.pxi"
+include "cpu/regions.pxi"
+include "cpu/indexing.pxi"
+include "cpu/noise.pxi"
 include "cpu/patches.pxi"
 include "cpu/suppression.pxi"

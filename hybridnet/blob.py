@@ -1,8 +1,8 @@
 """Blob: a tensor with pycaffe's interface."""
 
 import copy
-import functools
 import operator
+import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -20,9 +20,18 @@ class Blob(Tensor):
     shape_changes: ClassVar[int] = 0  # Of all blobs: while it stands still, no shape needs a check.
     _allowed_types = (np.float32,)
 
-    @functools.cached_property
+    _gradient: Tensor | None = None
+    diff_warning = ""  # Why the diff holds no gradient, if a script may well expect one.
+
+    @property
     def gradient(self) -> Tensor:
-        return Tensor.zeros(self.shape)
+        """The diff, as a tensor."""
+        if self._gradient is None:
+            self._gradient = Tensor.zeros(self.shape)
+            self._gradient.storage.device = self.device
+        elif self._gradient.shape != self.shape:
+            self._gradient.resize(self.shape)
+        return self._gradient
 
     @property
     def data(self) -> Array:
@@ -34,12 +43,16 @@ class Blob(Tensor):
 
     @property
     def diff(self) -> Array:
-        self.gradient.resize(self.shape)
+        self.warn_of_missing_gradient()
         return self.gradient.__array__()
 
     @diff.setter
     def diff(self, values: ArrayLike) -> None:
-        _assign(self.diff, values)
+        _assign(self.gradient.__array__(), values)
+
+    def warn_of_missing_gradient(self) -> None:
+        if self.diff_warning and not self.gradient.read().any():
+            warnings.warn(self.diff_warning, stacklevel=3)
 
     def reshape(self, *sizes: int) -> None:
         """Change the shape, given as separate sizes or as one sequence."""
@@ -50,13 +63,20 @@ class Blob(Tensor):
         super().set(array, force_gpu)
         Blob.shape_changes += self.shape != before
 
+    def overwrite(self, values: Array | Tensor) -> None:
+        """Take a copy of the values, and their shape."""
+        if self.storage.is_borrowed:  # Never write to an array that came from `set`.
+            self.storage.replace(self.storage.host.size)
+        self.resize(values.shape)
+        self.assign(values)
+
     def resize(self, shape: Iterable[int]) -> None:
         if (shape := tuple(shape)) != self.shape:
             Blob.shape_changes += 1
             super().resize(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        gradient = {"gradient": copy.copy(self.gradient)} if "gradient" in vars(self) else {}
+        gradient = {"_gradient": copy.copy(self._gradient)}
         return (*super().__reduce__(), gradient)
 
     @property
@@ -97,3 +117,8 @@ class BlobList(list[Blob]):
 
     def __setitem__(self, index: Any, other: Any) -> None:
         self[operator.index(index)].set(other.get() if isinstance(other, Tensor) else other)
+
+    def add_blob(self, *sizes: int) -> None:
+        """For a Python layer's ``setup``."""
+        self.append(Blob.zeros(()))
+        self[-1].reshape(*sizes)

@@ -23,9 +23,9 @@ class Op:
     # Set if the op only re-indexes: (operand's shape, its strides) -> (offset, strides).
     view: Callable[..., tuple[int, Strides]] | None = None
     elementwise: bool = False
-    along_axis: bool = False  # It treats every axis alike, except that of its `axis` attribute.
+    along_axis: bool = False  # It treats every axis alike, except its `axis` or `axes`.
     flops: Callable[["Value"], int] | None = None
-    refusal: str = ""  # The error to give if its kernel meets values that it cannot use.
+    refusal: Callable[["Value"], str] | None = None  # If its kernel meets values it cannot use.
     # What every backend's kernel promises, and the memory planner relies on:
     reads_strided: bool = False  # Operands need not be contiguous.
     writes_pitched: bool = False  # The output may be a range of a wider array's last axis.

@@ -13,6 +13,7 @@ from hybridnet.primitives.convolution import Pair, convolve, multiply_transposed
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.movement import channels_first, channels_last, permute, reshape
+from hybridnet.primitives.sequence import window_in
 from hybridnet.tensor import Shape, Tensor, check_shape
 
 __all__ = [
@@ -236,17 +237,9 @@ def copy_sequence(
     require(len(_shape_of(src)) == len(_shape_of(out)) == 3, "copy_sequence takes 3-d tensors.")
     if width is None:
         width = -src_offset if src_offset < 0 else src.shape[2] - src_offset
-    source = _window(src.shape, (0, src_start, src_offset), (count, steps, width))
-    target = _window(out.shape, (0, dst_start, dst_offset), (count, steps, width))
+    source = window_in(src.shape, (0, src_start, src_offset), (count, steps, width))
+    target = window_in(out.shape, (0, dst_start, dst_offset), (count, steps, width))
     return dispatch(movement.sliced, [src], out, target, ranges=source)
-
-
-def _window(shape: Shape, starts: Shape, sizes: Shape) -> tuple[range, ...]:
-    firsts = [start + n if start < 0 else start for start, n in zip(starts, shape, strict=True)]
-    ranges = tuple(map(range, firsts, map(operator.add, firsts, check_shape(sizes))))
-    inside = all(r.start >= 0 and r.stop <= n for r, n in zip(ranges, shape, strict=True))
-    require(inside, f"A window of {sizes} from {starts} reaches outside {shape}.")
-    return ranges
 
 
 def _shape_of(x: Tensor) -> Shape:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,14 @@ def empty_on(device: str, size: int) -> Memory:
     return aligned_empty((size,)) if device == CPU else GpuArray.empty(gpu_for(device), size)
 
 
+def reachable_from(device: str, memory: Memory) -> Memory:
+    """Return memory that a plan for that device takes: its own, or the host's."""
+    if not isinstance(memory, GpuArray) or memory.gpu.name == device:
+        return memory
+    memory.download(values := aligned_empty((memory.size,)))
+    return values
+
+
 def apart_from(outputs: Collection[Memory], inputs: Sequence[Memory]) -> list[Memory]:
     """Return the inputs, with a copy in place of each that an output would overwrite."""
     return [x.copy() if any(_may_overlap(x, y) for y in outputs) else x for x in inputs]
@@ -25,6 +33,13 @@ def _may_overlap(a: Memory, b: Memory) -> bool:
     if isinstance(a, GpuArray) and isinstance(b, GpuArray):
         return a.gpu is b.gpu and a.gpu.may_overlap(a, b)
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+class _Zeros(NamedTuple):
+    size: int
+
+    def __call__(self) -> Array:
+        return np.zeros(self.size, np.float32)
 
 
 class Storage:
@@ -84,6 +99,21 @@ class Storage:
     def is_borrowed(self) -> bool:
         """Whether a write would change an array that a caller handed in."""
         return self._is_adopted or self.host.is_borrowed
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether the values are known to be zeros, without looking at them."""
+        is_untouched = not self.host.is_allocated and self._mirror is None
+        return isinstance(self.pending, _Zeros) or (self.pending is None and is_untouched)
+
+    def clear(self) -> None:
+        """Make the values zeros. Nothing is written unless something reads them."""
+        if not self.is_zero:
+            self.pending = _Zeros(self.host.size)
+            self.host.touch()
+            if self._is_exported or self.host.is_exposed:
+                self._settle_pending()
+                self.written()
 
     def is_watched(self) -> bool:
         """Whether a script has read the values since this was last asked, or can at any time."""

@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
 
 def _protect_inputs(args: Namespace, net: Net, files: OutputFiles) -> None:
     """Refuse ``photos.txt -o photos.npy``, whose names would replace the list and its labels."""
-    means = {locate(x.spec.transform_param.mean_file, net.model_path) for x in net.layers}
+    means = {locate(x.transform_param.mean_file, net.model_path) for x in net.layer_specs}
     given = (
         *args.paths,
         args.model,

@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 
 from hybridnet.cpu.convolution import depthwise, direct, gemv
+from hybridnet.cpu.elementwise import chain
 from hybridnet.cpu.packing import Panels, packed, tile_width
-from hybridnet.cpu.reduction import dot
+from hybridnet.cpu.reduction import dot, longest_sum
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
 from hybridnet.plan.backend import Target
-from hybridnet.plan.lowering import (
-    ceil_div,
-    computed_by,
-    linear_as_conv,
-)
+from hybridnet.plan.lowering import as_line_sums, ceil_div, computed_by, linear_as_conv, with_table
 from hybridnet.primitives.convolution import conv, linear
 from hybridnet.primitives.elementwise import affine, scale_shift
+from hybridnet.primitives.indexing import resampled
 from hybridnet.primitives.movement import (
     constant,
     joined,
@@ -30,8 +28,9 @@ from hybridnet.primitives.movement import (
     reshape,
     take,
 )
-from hybridnet.primitives.pooling import pool, roi_pool
-from hybridnet.primitives.reduction import lrn
+from hybridnet.primitives.pooling import pool
+from hybridnet.primitives.reduction import lrn, reduce_sum
+from hybridnet.primitives.regions import roi_pool
 
 _GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 _FEW_INPUTS = 32  # With no more input channels than this, looking for zeros costs what it saves.
@@ -51,6 +50,10 @@ def select(value: Value, target: Target) -> Value:
     if value.op is conv:
         assert conv.flops is not None
         return _select_conv(value, conv.flops(value))
+    if value.op is reduce_sum:
+        return as_line_sums(value, longest_sum)
+    if value.op is resampled:
+        return with_table(value)
     return value
 
 
@@ -100,6 +103,8 @@ def _is_rectified(x: Value, depth: int = 8) -> bool:
         return False
     if x.op.view or x.op in (joined, padded, pool, roi_pool, lrn):
         return _is_rectified(x.operands[0], depth - 1)
+    if x.op is chain:
+        return ("low", 0) in x.attributes["links"][-1].attributes
     return x.attributes.get("low") == 0
 
 

@@ -10,6 +10,9 @@ cdef struct Window:
     Py_ssize_t dilation[2]
     Py_ssize_t pad[4]  # Top, left, bottom, right.
 
+cdef struct Span:
+    Py_ssize_t start, stop
+
 cdef struct Clamp:
     float low, high
 
@@ -23,6 +26,13 @@ cdef struct Direct:
     Py_ssize_t sweeps  # A panel too deep for L2 is used a share of its segments at a time.
     Py_ssize_t tile_rows
     Py_ssize_t masks_at  # In scratch, after the row pointers; 0 if zeros are not worth skipping.
+
+
+cdef inline Span steps_inside(
+    Py_ssize_t origin, Py_ssize_t stride, Py_ssize_t steps, Py_ssize_t size
+) noexcept nogil:
+    """Return the steps i for which 0 <= origin + i * stride < size."""
+    return Span((max(-origin, 0) + stride - 1) // stride, min(steps, (size - origin + stride - 1) // stride))
 
 
 cdef inline Epilogue epilogue_at(

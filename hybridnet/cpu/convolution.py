@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hybridnet.cpu.packing import L2_FLOATS, Panels, pack
+from hybridnet.cpu.packing import L2_FLOATS, Panels, pack, pack_transposed
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.plan.lowering import (
     ceil_div,
     convolution_op,
     round_up,
+    window_between,
     window_of,
 )
 from hybridnet.plan.schedule import Call, aligned
+from hybridnet.primitives.convolution import tap_products
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _MASK_BITS = 64
@@ -87,7 +89,8 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
 @kernel(gemv)
 def _gemv(call: Call, threads: int) -> Iterator[Step]:
     panels = call.value.attributes["panels"]
-    bound = core().gemv(clamp_of(call), panels._asdict(), call.value.operands[1].op is pack)
+    is_packed = call.value.operands[1].op in (pack, pack_transposed)
+    bound = core().gemv(clamp_of(call), panels._asdict(), is_packed)
     scratch = panels.pitch + panels.inputs * POINTER
     yield Step(bound, panels.total, [call.out, *call.operands], scratch)
 
@@ -101,3 +104,10 @@ def _depthwise(call: Call, threads: int) -> Iterator[Step]:
         {"window": window_of(call), "clamp": clamp_of(call), "pointers_at": pointers_at}
     )
     yield Step(bound, batch * height, [call.out, *call.operands], pointers_at + pointers * POINTER)
+
+
+@kernel(tap_products)
+def _tap_products(call: Call, threads: int) -> Iterator[Step]:
+    batch, bands, *_ = call.out.shape
+    sizes = {"window": window_between(*call.operands, call), "rows": call.value.attributes["rows"]}
+    yield Step(core().tap_products(sizes), batch * bands, [call.out, *call.operands])

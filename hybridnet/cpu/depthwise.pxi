@@ -131,3 +131,67 @@ run_pixels = RUN_PIXELS
 
 def depthwise(Depthwise op):
     return bind(depthwise_item, &op, sizeof(op))
+
+
+cdef struct TapProducts:
+    Window window
+    Py_ssize_t rows  # In a band.
+
+
+cdef inline vec row_products(
+    const float* x, Py_ssize_t x_step, const float* dy, Py_ssize_t dy_step, Py_ssize_t count,
+    Py_ssize_t n,
+) noexcept nogil:
+    cdef vec sums[4]
+    cdef Py_ssize_t i = 0
+    cdef int j
+    for j in range(4):
+        sums[j] = vzero()
+    while i + 4 <= count:
+        for j in range(4):
+            sums[j] += vload_n(x + (i + j) * x_step, n) * vload_n(dy + (i + j) * dy_step, n)
+        i += 4
+    for i in range(i, count):
+        sums[0] += vload_n(x + i * x_step, n) * vload_n(dy + i * dy_step, n)
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef void tap_products_item(
+    const void* p, float** operands, Py_ssize_t item, Worker* _
+) noexcept nogil:
+    """Operands: out, x, dy. An item is one band of one image."""
+    cdef const TapProducts* op = <const TapProducts*>p
+    cdef Window w = op.window
+    cdef Py_ssize_t bands = (w.out_height + op.rows - 1) // op.rows, image = item // bands
+    cdef Py_ssize_t top = item % bands * op.rows, row, y, i, j, c, n, left
+    cdef float* sums = operands[0] + item * w.kernel[0] * w.kernel[1] * w.channels
+    cdef float* out
+    cdef const float* x
+    cdef const float* dy
+    cdef Span columns
+    cdef vec total
+    fill_run(sums, vzero(), w.kernel[0] * w.kernel[1] * w.channels)
+    for row in range(top, min(top + op.rows, w.out_height)):
+        for j in range(w.kernel[1]):
+            left = j * w.dilation[1] - w.pad[1]
+            columns = steps_inside(left, w.stride[1], w.out_width, w.width)
+            dy = operands[2] + ((image * w.out_height + row) * w.out_width + columns.start) * w.channels
+            for i in range(w.kernel[0]):
+                y = row * w.stride[0] + i * w.dilation[0] - w.pad[0]
+                if not 0 <= y < w.height:
+                    continue
+                x = operands[1] + (
+                    (image * w.height + y) * w.width + left + columns.start * w.stride[1]
+                ) * w.channels
+                out = sums + (i * w.kernel[1] + j) * w.channels
+                for c from 0 <= c < w.channels by LANES:
+                    n = w.channels - c
+                    total = row_products(
+                        x + c, w.stride[1] * w.channels, dy + c, w.channels,
+                        columns.stop - columns.start, n,
+                    )
+                    add_to(out + c, total, n)
+
+
+def tap_products(TapProducts op):
+    return bind(tap_products_item, &op, sizeof(op))

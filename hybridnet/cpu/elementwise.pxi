@@ -1,9 +1,20 @@
-# Element-wise maths. Each kernel states only its formula; the loop is shared.
+# Element-wise maths. Each op states only its formula; the loop is shared. A step runs a chain of
+# them on one block at a time, so that what passes between them stays in L1.
 
-cdef struct Elementwise:
-    Walk walk
+cdef enum:
+    MAX_LINKS = 16
+
+cdef struct Link:
     int formula  # An index into FORMULAS.
     float a, b  # The op's attributes, in the order of their names.
+    # Its result and x, y and z: an operand of the step, a block of scratch after those, or -1.
+    int places[4]
+
+cdef struct Chain:
+    Walk walk
+    Py_ssize_t block_size
+    int length
+    Link links[MAX_LINKS]
 
 ctypedef vec (*Formula)(vec x, vec y, vec z, float a, float b) noexcept nogil
 
@@ -53,6 +64,22 @@ cdef inline vec maximum(vec x, vec y, vec _z, float _a, float _b) noexcept nogil
     return vmax(x, y)
 
 
+cdef inline vec greater(vec x, vec y, vec _z, float _a, float _b) noexcept nogil:
+    return vif_less(y, x, vsplat(1), vzero())
+
+
+cdef inline vec gate(vec x, vec key, vec leak, float high, float low) noexcept nogil:
+    return vif_less(vsplat(low), key, vif_less(key, vsplat(high), x, x * leak), x * leak)
+
+
+cdef inline vec standardised(vec x, vec mean, vec inverse, float _a, float _b) noexcept nogil:
+    return (x - mean) * inverse
+
+
+cdef inline vec divide(vec x, vec y, vec _z, float _a, float _b) noexcept nogil:
+    return x / y
+
+
 cdef inline vec divide_no_nan(vec x, vec y, vec _z, float _a, float _b) noexcept nogil:
     return vif_less(vabs(y), vsplat(FLT_MIN), vzero(), x / y)
 
@@ -73,6 +100,13 @@ cdef inline vec sigmoid(vec x, vec _y, vec _z, float _a, float _b) noexcept nogi
     return vsplat(1) / (vsplat(1) + vexp(-x))
 
 
+cdef inline vec softplus(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:
+    # The second term gives log(1 + small) back what rounding the sum has lost.
+    cdef vec small = vexp(-vabs(x))
+    cdef vec whole = vsplat(1) + small
+    return vmax(vzero(), x) + (vlog(whole) + (small - (whole - vsplat(1))))
+
+
 cdef inline vec hyperbolic_tangent(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:
     # The closed form cancels near zero, where Lambert's continued fraction is exact enough.
     cdef vec xx = x * x
@@ -91,46 +125,79 @@ cdef inline vec power(vec x, vec _y, vec _z, float exponent, float _b) noexcept 
 
 
 FORMULAS = (
-    "affine", "prelu", "maximum", "divide_no_nan", "absolute", "exp", "log", "sigmoid", "tanh",
-    "power",
+    "affine", "prelu", "maximum", "greater", "gate", "standardised", "divide", "divide_no_nan",
+    "absolute", "exp", "log", "sigmoid", "softplus", "tanh", "power",
 )
 
 
-cdef void elementwise_item(
-    const void* p, float** operands, Py_ssize_t item, Worker* _
-) noexcept nogil:
-    """Operands: out, x, y, z. An absent y is 1 and an absent z is 0."""
-    cdef const Elementwise* op = <const Elementwise*>p
-    cdef Block block = block_at(&op.walk, operands, item)
-    cdef float one = 1, zero = -0.0
-    if operands[2] == NULL:
-        block.start[2] = &one
-    if operands[3] == NULL:
-        block.start[3] = &zero
+cdef void run_link(const Link* link, const Block* block) noexcept nogil:
     # Each branch compiles to a loop with its formula inlined.
-    if op.formula == 0:
-        map_formula(affine, &block, op.a, op.b)
-    elif op.formula == 1:
-        map_formula(prelu, &block, op.a, op.b)
-    elif op.formula == 2:
-        map_formula(maximum, &block, op.a, op.b)
-    elif op.formula == 3:
-        map_formula(divide_no_nan, &block, op.a, op.b)
-    elif op.formula == 4:
-        map_formula(absolute, &block, op.a, op.b)
-    elif op.formula == 5:
-        map_formula(exponential, &block, op.a, op.b)
-    elif op.formula == 6:
-        map_formula(logarithm, &block, op.a, op.b)
-    elif op.formula == 7:
-        map_formula(sigmoid, &block, op.a, op.b)
-    elif op.formula == 8:
-        map_formula(hyperbolic_tangent, &block, op.a, op.b)
-    elif op.formula == 9:
-        map_formula(power, &block, op.a, op.b)
+    if link.formula == 0:
+        map_formula(affine, block, link.a, link.b)
+    elif link.formula == 1:
+        map_formula(prelu, block, link.a, link.b)
+    elif link.formula == 2:
+        map_formula(maximum, block, link.a, link.b)
+    elif link.formula == 3:
+        map_formula(greater, block, link.a, link.b)
+    elif link.formula == 4:
+        map_formula(gate, block, link.a, link.b)
+    elif link.formula == 5:
+        map_formula(standardised, block, link.a, link.b)
+    elif link.formula == 6:
+        map_formula(divide, block, link.a, link.b)
+    elif link.formula == 7:
+        map_formula(divide_no_nan, block, link.a, link.b)
+    elif link.formula == 8:
+        map_formula(absolute, block, link.a, link.b)
+    elif link.formula == 9:
+        map_formula(exponential, block, link.a, link.b)
+    elif link.formula == 10:
+        map_formula(logarithm, block, link.a, link.b)
+    elif link.formula == 11:
+        map_formula(sigmoid, block, link.a, link.b)
+    elif link.formula == 12:
+        map_formula(softplus, block, link.a, link.b)
+    elif link.formula == 13:
+        map_formula(hyperbolic_tangent, block, link.a, link.b)
+    elif link.formula == 14:
+        map_formula(power, block, link.a, link.b)
 
 
-def elementwise(str name, list axes, **attributes):
-    a, b = ([attributes[key] for key in sorted(attributes)] + [0, 0])[:2]
-    cdef Elementwise op = Elementwise(make_walk(axes), FORMULAS.index(name), a, b)
-    return bind(elementwise_item, &op, sizeof(op))
+cdef void chain_item(const void* p, float** operands, Py_ssize_t item, Worker* worker) noexcept nogil:
+    """An absent y is 1 and an absent z is 0."""
+    cdef const Chain* chain = <const Chain*>p
+    cdef Block whole = block_at(&chain.walk, operands, item)
+    cdef Block block = whole
+    cdef Py_ssize_t row_strides[4]
+    cdef Py_ssize_t column_strides[4]
+    cdef float one = 1, zero = -0.0
+    cdef int i, j, place
+    block.row_strides, block.column_strides = row_strides, column_strides
+    for i in range(chain.length):
+        for j in range(4):
+            place = chain.links[i].places[j]
+            if place < 0:
+                block.start[j], row_strides[j], column_strides[j] = &one if j == 2 else &zero, 0, 0
+            elif place < WALK_OPERANDS:
+                block.start[j], row_strides[j] = whole.start[place], whole.row_strides[place]
+                column_strides[j] = whole.column_strides[place]
+            else:
+                block.start[j] = worker.scratch + (place - WALK_OPERANDS) * chain.block_size
+                row_strides[j], column_strides[j] = whole.columns, 1
+        run_link(&chain.links[i], &block)
+
+
+def chain(list axes, Py_ssize_t block_size, list links):
+    """Links are (formula, attributes, places)."""
+    cdef Chain op
+    if len(links) > MAX_LINKS:
+        raise ValueError(f"cannot chain {len(links)} formulas")
+    op.walk, op.block_size, op.length = make_walk(axes), block_size, len(links)
+    for i, (name, attributes, places) in enumerate(links):
+        op.links[i].formula, op.links[i].places = FORMULAS.index(name), places
+        op.links[i].a, op.links[i].b = ([value for _, value in sorted(attributes)] + [0, 0])[:2]
+    return bind(chain_item, &op, sizeof(op))
+
+
+max_links, max_operands = MAX_LINKS, WALK_OPERANDS

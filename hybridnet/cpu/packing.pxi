@@ -47,3 +47,7 @@ cdef void pack_item(const void* p, float** operands, Py_ssize_t item, Worker* _)
 
 def pack(Panels panels):
     return bind(pack_item, &panels, sizeof(panels))
+
+
+def panel(Panels panels, Py_ssize_t index):
+    return panel_at(&panels, index)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hybridnet.cpu.copy import copy_steps
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
@@ -10,7 +11,8 @@ from hybridnet.plan.lowering import (
     ceil_div,
     round_up,
 )
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.schedule import Call, View
+from hybridnet.primitives.movement import dense_strides, permuted, reshaped
 
 L2_FLOATS = 2**18  # The private cache that blocks are sized for: 1 MiB.
 
@@ -54,9 +56,15 @@ def tile_width() -> int:
 
 
 pack = backend_op("pack")
+# For weights whose outputs are already side by side, as a gradient's are: only copies.
+pack_transposed = backend_op("pack_transposed", reads_strided=True)
 
 
 def packed(weights: Value, panels: Panels) -> Value:
+    source = weights.operands[0] if weights.op is reshaped else weights
+    is_transposed = source.op is permuted and source.attributes["order"][0] == len(source.shape) - 1
+    if is_transposed and weights.shape in (source.shape, (*source.shape, 1, 1)):
+        return pack_transposed(source, panels=panels, shape=(panels.size,))
     return pack(weights, panels=panels, shape=(panels.size,))
 
 
@@ -64,3 +72,19 @@ def packed(weights: Value, panels: Panels) -> Value:
 def _pack(call: Call, threads: int) -> Iterator[Step]:
     panels = call.value.attributes["panels"]
     yield Step(core().pack(panels._asdict()), panels.total, [call.out, *call.operands])
+
+
+@kernel(pack_transposed)
+def _pack_transposed(call: Call, threads: int) -> Iterator[Step]:
+    (source,), panels = call.operands, call.value.attributes["panels"]
+    assert source is not None
+    order = [*range(2, len(source.shape)), 1, 0]
+    *depth, _ = shape = tuple(source.shape[axis] for axis in order)
+    source = source._replace(shape=shape, strides=tuple(source.strides[axis] for axis in order))
+    for index in range(panels.total):
+        panel = core().panel(panels._asdict(), index)
+        width, shape = panel["width"], (*depth, panel["pitch"])
+        out = View(call.out.buffer, call.out.offset + panel["offset"], shape, dense_strides(shape))
+        columns = source.narrowed(len(depth), panel["channel"], width)
+        yield from copy_steps(out.narrowed(len(depth), 0, width), columns)
+        yield from copy_steps(out.narrowed(len(depth), width, shape[-1] - width), None)

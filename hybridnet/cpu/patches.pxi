@@ -30,9 +30,9 @@ cdef inline void add_spaced(
     float* out, const float* values, Py_ssize_t left, const Window* w
 ) noexcept nogil:
     """Add values[i] to out[left + i * stride], wherever that is inside the row."""
-    cdef Py_ssize_t i, stride = w.stride[1], first = (max(-left, 0) + stride - 1) // stride
-    cdef Py_ssize_t end = min(w.out_width, (w.width - left + stride - 1) // stride)
-    for i in range(first, end):
+    cdef Py_ssize_t i, stride = w.stride[1]
+    cdef Span inside = steps_inside(left, stride, w.out_width, w.width)
+    for i in range(inside.start, inside.stop):
         out[left + i * stride] += values[i]
 
 

@@ -1,4 +1,4 @@
-# Pooling over sliding windows and over regions of interest, channels last.
+# Pooling over sliding windows, channels last.
 
 cdef enum:
     POOL_VECTORS = 4  # Channel vectors pooled together, to hide the latency of each.
@@ -9,6 +9,7 @@ cdef struct Area:
 cdef struct Pooling:
     Window window
     bint average
+    bint locates  # It gives the positions of the maxima instead.
     Py_ssize_t slices  # Of the channels. An item is one slice of one output row.
 
 
@@ -44,6 +45,37 @@ cdef inline void pool_area(
         c += LANES
 
 
+cdef inline vec first_maximum(
+    const float* image, const Window* w, Area area, Py_ssize_t n
+) noexcept nogil:
+    """Return the number of a pixel in each lane, or -1."""
+    cdef vec value, best = vsplat(-FLT_MAX), position = vsplat(-1)
+    cdef Py_ssize_t y, x
+    for y in range(area.top, area.bottom):
+        for x in range(area.left, area.right):
+            value = vload_n(image + (y * w.width + x) * w.channels, n)
+            position = vif_less(best, value, vsplat(y * w.width + x), position)
+            best = vmax(value, best)
+    return position
+
+
+cdef inline vec where_at(vec positions, Py_ssize_t pixel, vec values) noexcept nogil:
+    return vif_less(vabs(positions - vsplat(pixel)), vsplat(0.5), values, vzero())
+
+
+cdef inline Area window_at(const Window* w, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    """With the padding, but not any overhang beyond that."""
+    cdef Py_ssize_t top = row * w.stride[0] - w.pad[0], left = column * w.stride[1] - w.pad[1]
+    return Area(
+        top, left, min(top + w.kernel[0], w.height + w.pad[2]),
+        min(left + w.kernel[1], w.width + w.pad[3]),
+    )
+
+
+cdef inline float share_of_cell(Area area) noexcept nogil:
+    return 1 / <float>((area.bottom - area.top) * (area.right - area.left))
+
+
 cdef inline Area clipped(Area area, const Window* w) noexcept nogil:
     return Area(
         max(area.top, 0), max(area.left, 0), min(area.bottom, w.height), min(area.right, w.width)
@@ -62,16 +94,17 @@ cdef void pool_item(const void* p, float** operands, Py_ssize_t item, Worker* _)
     )
     cdef float* out = operands[0] + row * w.out_width * w.out_pitch + first
     cdef Area area
-    cdef float cells
+    cdef Py_ssize_t c, n
 
-    area.top = row % w.out_height * w.stride[0] - w.pad[0]
-    area.bottom = min(area.top + w.kernel[0], w.height + w.pad[2])
+    row %= w.out_height
     for column in range(w.out_width):
-        area.left = column * w.stride[1] - w.pad[1]
-        area.right = min(area.left + w.kernel[1], w.width + w.pad[3])
+        area = window_at(&w, row, column)
         if op.average:
-            cells = (area.bottom - area.top) * (area.right - area.left)
-            pool_area(out, image, &w, clipped(area, &w), True, 1 / cells, channels)
+            pool_area(out, image, &w, clipped(area, &w), True, share_of_cell(area), channels)
+        elif op.locates:
+            for c from 0 <= c < channels by LANES:
+                n = channels - c
+                vstore_n(out + c, first_maximum(image + c, &w, clipped(area, &w), n), n)
         else:
             pool_area(out, image, &w, clipped(area, &w), False, 1, channels)
         out += w.out_pitch
@@ -81,48 +114,33 @@ def pool(Pooling op):
     return bind(pool_item, &op, sizeof(op))
 
 
-cdef struct RoiPooling:
-    Window window  # Only its sizes are used.
-    float scale
-
-
-cdef void roi_pool_item(
-    const void* p, float** operands, Py_ssize_t item, Worker* worker
+cdef void pool_gradient_item(
+    const void* p, float** operands, Py_ssize_t item, Worker* _
 ) noexcept nogil:
-    """Operands: out, x, regions. An item is one row of one region's bins."""
-    cdef const RoiPooling* op = <const RoiPooling*>p
-    cdef const Window* w = &op.window
-    cdef const float* region = operands[2] + item // w.out_height * 5
-    cdef Py_ssize_t row = item % w.out_height, column, i
-    cdef Py_ssize_t corners[4]
-    cdef float corner
-    cdef bint valid = 0 <= region[0] < w.batch
-    for i in range(4):
-        corner = roundf(region[i + 1] * op.scale)
-        valid = valid and -1e9 < corner < 1e9
-        corners[i] = <Py_ssize_t>corner if valid else 0
-    if not valid:
-        worker.refused = True
-        return
-
-    cdef const float* image = operands[1] + <Py_ssize_t>region[0] * w.height * w.width * w.channels
-    cdef float bin_width = <float>max(corners[2] - corners[0] + 1, 1) / <float>w.out_width
-    cdef float bin_height = <float>max(corners[3] - corners[1] + 1, 1) / <float>w.out_height
-    cdef float* out = operands[0] + item * w.out_width * w.channels
+    """Operands: dx, dy, and perhaps positions. An item is one row of dx, which stays in L1."""
+    cdef Window w = (<const Window*>p)[0]
+    cdef Py_ssize_t y = item % w.height, row, column, x, c, n, at
+    cdef Span rows = steps_inside(w.kernel[0] - 1 - w.pad[0] - y, w.stride[0], w.out_height, w.kernel[0])
+    cdef float* line = operands[0] + item * w.width * w.channels
+    cdef const float* positions = operands[2]
     cdef Area area
-    for column in range(w.out_width):
-        area = clipped(Area(
-            corners[1] + <Py_ssize_t>floorf(row * bin_height),
-            corners[0] + <Py_ssize_t>floorf(column * bin_width),
-            corners[1] + <Py_ssize_t>ceilf((row + 1) * bin_height),
-            corners[0] + <Py_ssize_t>ceilf((column + 1) * bin_width),
-        ), w)
-        if area.top < area.bottom and area.left < area.right:
-            pool_area(out, image, w, area, False, 1, w.channels)
-        else:
-            fill_run(out, vzero(), w.channels)
-        out += w.channels
+    cdef vec value, share
+    fill_run(line, vzero(), w.width * w.channels)
+    for row in range(rows.start, rows.stop):
+        for column in range(w.out_width):
+            area = window_at(&w, row, column)
+            share = vsplat(share_of_cell(area))
+            at = ((item // w.height * w.out_height + row) * w.out_width + column) * w.channels
+            for x in range(max(area.left, 0), min(area.right, w.width)):
+                for c from 0 <= c < w.channels by LANES:
+                    n = w.channels - c
+                    value = vload_n(operands[1] + at + c, n)
+                    if positions:
+                        value = where_at(vload_n(positions + at + c, n), y * w.width + x, value)
+                    else:
+                        value *= share
+                    add_to(line + x * w.channels + c, value, n)
 
 
-def roi_pool(RoiPooling op):
-    return bind(roi_pool_item, &op, sizeof(op))
+def pool_gradient(Window window):
+    return bind(pool_gradient_item, &window, sizeof(window))

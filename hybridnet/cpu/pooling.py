@@ -3,25 +3,23 @@
 from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
-from hybridnet.plan.lowering import (
-    ceil_div,
-    window_of,
-)
+from hybridnet.plan.lowering import ceil_div, window_between, window_of
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import pooling
 
 
-@kernel(pooling.pool)
+@kernel(pooling.pool, pooling.pool_positions)
 def _pool(call: Call, threads: int) -> Iterator[Step]:
     batch, height, _, channels = call.out.shape
     # A global pool has too few rows to share out, so its channels are shared too.
     slices = min(ceil_div(2 * threads, batch * height), ceil_div(channels, 4 * core().lanes))
-    average = call.value.attributes["average"]
-    bound = core().pool({"window": window_of(call), "average": average, "slices": slices})
+    locates = call.value.op is pooling.pool_positions
+    mode = {"locates": locates, "average": not locates and call.value.attributes["average"]}
+    bound = core().pool({"window": window_of(call), "slices": slices, **mode})
     yield Step(bound, batch * height * slices, [call.out, *call.operands])
 
 
-@kernel(pooling.roi_pool)
-def _roi_pool(call: Call, threads: int) -> Iterator[Step]:
-    bound = core().roi_pool({"window": window_of(call), "scale": call.value.attributes["scale"]})
+@kernel(pooling.pool_gradient)
+def _pool_gradient(call: Call, threads: int) -> Iterator[Step]:
+    bound = core().pool_gradient(window_between(call.out, call.operands[0], call))
     yield Step(bound, call.out.shape[0] * call.out.shape[1], [call.out, *call.operands])

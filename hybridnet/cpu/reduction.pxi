@@ -1,8 +1,10 @@
-# Sums, softmax and response normalisation along the middle axis of (outer, length, inner).
+# Sums, softmax, ranking and response normalisation along the middle axis of (outer, length, inner).
 
 cdef struct Lines:
     # A strip is one line if `inner` is 1; else it is LANES lines side by side, one to a lane.
     Py_ssize_t length, inner, strips, items
+    Py_ssize_t count  # Of the results from each line, for a ranking.
+    bint shares_factors  # For a sum: one line of factors serves all the lines.
 
 cdef struct Strip:
     Py_ssize_t outer, column
@@ -17,22 +19,35 @@ cdef inline Strip strip_at(const Lines* lines, Py_ssize_t index) noexcept nogil:
     return Strip(index // across, column, lines.length, lines.inner, lines.inner - column, 0)
 
 
+cdef inline vec term_of(
+    const Strip* strip, const float* x, const float* factors, Py_ssize_t i, Py_ssize_t n
+) noexcept nogil:
+    cdef vec value = vload_n(x + i * strip.step, n)
+    return value * vload_n(factors + i * strip.step, n) if factors else value
+
+
 cdef inline vec sum_strip(const Strip* strip, const float* x, const float* factors) noexcept nogil:
     """Sum in two levels, so that a long line loses little precision."""
-    cdef vec value, part, total = vzero()
-    cdef Py_ssize_t first, i, n
-    for first in range(0, strip.vectors, 256):
-        part = vzero()
-        for i in range(first, min(first + 256, strip.vectors)):
-            n = strip.width - i * strip.shrink
-            value = vload_n(x + i * strip.step, n)
-            part += value * vload_n(factors + i * strip.step, n) if factors else value
-        total += part
+    cdef vec parts[4]
+    cdef vec total = vzero()
+    cdef Py_ssize_t i = 0, end, whole = strip.vectors - (strip.shrink > 0)
+    cdef int j
+    while i + 4 <= whole:
+        end = min(i + 256, whole)
+        for j in range(4):
+            parts[j] = vzero()
+        while i + 4 <= end:
+            for j in range(4):
+                parts[j] += term_of(strip, x, factors, i + j, strip.width)
+            i += 4
+        total += (parts[0] + parts[1]) + (parts[2] + parts[3])
+    for i in range(i, strip.vectors):
+        total += term_of(strip, x, factors, i, strip.width - i * strip.shrink)
     return vsum_of_lanes(total) if strip.shrink else total
 
 
 cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
-    """Operands: out, x, and perhaps one line of factors for all the lines of x."""
+    """Operands: out, x, and perhaps factors."""
     cdef const Lines* lines = <const Lines*>p
     cdef Strip strip
     cdef Py_ssize_t index, at
@@ -44,7 +59,7 @@ cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) 
         at = strip.outer * lines.length * lines.inner + strip.column
         vstore_n(
             operands[0] + strip.outer * lines.inner + strip.column,
-            sum_strip(&strip, operands[1] + at, operands[2]),
+            sum_strip(&strip, operands[1] + at, optional(operands[2], at * (not lines.shares_factors))),
             lines.inner - strip.column,
         )
 
@@ -59,13 +74,13 @@ cdef inline void softmax_strip(const Strip* strip, float* out, const float* x) n
         peak = vmax_of_lanes(peak)
     for i in range(strip.vectors):
         n = strip.width - i * strip.shrink
-        total += vexp(vload_padded(x + i * strip.step, n, -INFINITY) - peak)
-    if strip.shrink:
-        total = vsum_of_lanes(total)
+        value = vexp(vload_padded(x + i * strip.step, n, -INFINITY) - peak)
+        vstore_n(out + i * strip.step, value, n)
+        total += value
+    total = vsplat(1) / (vsum_of_lanes(total) if strip.shrink else total)
     for i in range(strip.vectors):
         n = strip.width - i * strip.shrink
-        value = vexp(vload_padded(x + i * strip.step, n, -INFINITY) - peak)
-        vstore_n(out + i * strip.step, value / total, n)
+        vstore_n(out + i * strip.step, vload_n(out + i * strip.step, n) * total, n)
 
 
 cdef void softmax_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
@@ -81,6 +96,54 @@ cdef void softmax_item(const void* p, float** operands, Py_ssize_t item, Worker*
         softmax_strip(&strip, operands[0] + at, operands[1] + at)
 
 
+cdef inline void rank_strip(
+    const Strip* strip, float* out, Py_ssize_t count, Py_ssize_t inner, const float* x
+) noexcept nogil:
+    """Each round finds the best (value, index) that is worse than that of the round before."""
+    cdef vec last = vsplat(INFINITY), last_index = vsplat(INFINITY), none = vsplat(-1)
+    cdef vec value, index, best, best_index, peak
+    cdef vec first_index = vlane_numbers() if strip.shrink else vzero()
+    cdef Py_ssize_t rank, i, n
+    for rank in range(count):
+        best, best_index = vsplat(-INFINITY), none
+        for i in range(strip.vectors):
+            n = strip.width - i * strip.shrink
+            value = vmax(vload_n(x + i * strip.step, n), vsplat(-INFINITY))
+            index = first_index + vsplat(i * (strip.shrink or 1))
+            index = vif_less(vlane_numbers(), vsplat(n), index, none)
+            if rank:
+                index = vif_less(value, last, index, vif_less(index, last_index, index, none))
+                index = vif_less(last, value, none, index)
+            value = vif_less(index, vzero(), vsplat(-INFINITY), value)
+            best_index = vif_less(value, best, best_index, vmax(index, best_index))
+            best = vmax(value, best)
+        if strip.shrink:
+            peak = vmax_of_lanes(best)
+            best, best_index = peak, vmax_of_lanes(vif_less(best, peak, none, best_index))
+        vstore_n(out + rank * inner, best_index, inner - strip.column)
+        last, last_index = best, best_index
+
+
+cdef void top_k_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
+    cdef const Lines* lines = <const Lines*>p
+    cdef Strip strip
+    cdef Py_ssize_t index
+    for index in range(
+        share_start(lines.strips, lines.items, item),
+        share_start(lines.strips, lines.items, item + 1),
+    ):
+        strip = strip_at(lines, index)
+        rank_strip(
+            &strip, operands[0] + strip.outer * lines.count * lines.inner + strip.column,
+            lines.count, lines.inner,
+            operands[1] + strip.outer * lines.length * lines.inner + strip.column,
+        )
+
+
+def top_k(Lines lines):
+    return bind(top_k_item, &lines, sizeof(lines))
+
+
 def reduce_sum(Lines lines):
     return bind(sum_item, &lines, sizeof(lines))
 
@@ -93,6 +156,7 @@ cdef struct ResponseNorm:
     Py_ssize_t pixels, channels, window, items
     Py_ssize_t margin  # Zeros between two pixels' squares in scratch: at least half a window.
     float alpha, beta, k
+    bint only_sums  # Of the values themselves, not of their squares.
 
 
 cdef void lrn_item(const void* p, float** operands, Py_ssize_t item, Worker* worker) noexcept nogil:
@@ -112,16 +176,18 @@ cdef void lrn_item(const void* p, float** operands, Py_ssize_t item, Worker* wor
     for pixel in range(pixels):
         for c from 0 <= c < op.channels by LANES:
             value = vload_n(x + pixel * op.channels + c, op.channels - c)
-            vstore(squares + pixel * pitch + c, value * value)
+            vstore(squares + pixel * pitch + c, value if op.only_sums else value * value)
     squares -= op.window // 2
     for pixel in range(pixels):
         for c from 0 <= c < op.channels by LANES:
             total = vzero()
             for i in range(op.window):
                 total += vload(squares + pixel * pitch + c + i)
-            value = vpower(vsplat(op.k) + vsplat(op.alpha) * total, -op.beta)
             at = pixel * op.channels + c
-            vstore_n(out + at, vload_n(x + at, op.channels - c) * value, op.channels - c)
+            if not op.only_sums:
+                value = vpower(vsplat(op.k) + vsplat(op.alpha) * total, -op.beta)
+                total = vload_n(x + at, op.channels - c) * value
+            vstore_n(out + at, total, op.channels - c)
 
 
 def lrn(ResponseNorm op):

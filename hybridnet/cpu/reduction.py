@@ -6,28 +6,34 @@ from collections.abc import Iterator
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import (
-    ceil_div,
-    round_up,
-)
+from hybridnet.plan.lowering import ceil_div, lines_of, round_up
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import reduction
 
 dot = backend_op("dot")  # Of each row with one vector.
 
 
-@kernel(reduction.reduce_sum, dot, reduction.softmax)
+def longest_sum(outer: int, inner: int) -> int:
+    """Lines side by side are summed a block at a time, so that each block is read from L1."""
+    return max(ITEM_VALUES // inner, 32) if inner > 1 or outer < 16 else 2**40
+
+
+@kernel(reduction.reduce_sum, dot, reduction.softmax, reduction.top_k)
 def _along_axis(call: Call, threads: int) -> Iterator[Step]:
-    shape, axis = call.value.operands[0].shape, call.value.attributes["axis"]
-    inner = math.prod(shape[axis + 1 :])
-    strips = math.prod(shape[:axis]) * ceil_div(inner, core().lanes)
-    items = min(strips, 1 + strips * max(shape[axis], core().lanes) // ITEM_VALUES)
-    lines = {"length": shape[axis], "inner": inner, "strips": strips, "items": items}
-    bind = core().softmax if call.value.op is reduction.softmax else core().reduce_sum
+    op, attributes = call.value.op, call.value.attributes
+    (axis,) = attributes.get("axes") or [attributes["axis"]]
+    outer, length, inner = lines_of(call.value.operands[0].shape, axis)
+    strips = outer * ceil_div(inner, core().lanes)
+    strip_values = max(length * min(inner, core().lanes), core().lanes)
+    items = min(strips, 1 + strips * strip_values // ITEM_VALUES)
+    lines = {"length": length, "inner": inner, "strips": strips, "items": items}
+    lines |= {"count": call.out.shape[axis], "shares_factors": op is dot}
+    assert op is not None
+    bind = getattr(core(), "reduce_sum" if op is dot else op.name)
     yield Step(bind(lines), items, [call.out, *call.operands])
 
 
-@kernel(reduction.lrn)
+@kernel(reduction.lrn, reduction.window_sum)
 def _lrn(call: Call, threads: int) -> Iterator[Step]:
     *outer, channels = call.out.shape
     pixels, lanes = math.prod(outer), core().lanes
@@ -36,5 +42,6 @@ def _lrn(call: Call, threads: int) -> Iterator[Step]:
     pitch = margin + round_up(channels, lanes)
     items = min(pixels, ceil_div(pixels * pitch, ITEM_VALUES // 2))
     sizes = {"pixels": pixels, "channels": channels, "items": items, "margin": margin}
-    bound = core().lrn({**call.value.attributes, **sizes, "window": window})
+    plain = {"alpha": 0, "beta": 0, "k": 0, "only_sums": call.value.op is reduction.window_sum}
+    bound = core().lrn({**plain, **call.value.attributes, **sizes, "window": window})
     yield Step(bound, items, [call.out, *call.operands], ceil_div(pixels, items) * pitch + margin)

@@ -53,6 +53,10 @@ cdef inline vec vload_padded(const float* p, Py_ssize_t n, float padding) noexce
     return vif_less(vlane_numbers(), vsplat(n), vload_n(p, n), vsplat(padding))
 
 
+cdef inline void add_to(float* p, vec x, Py_ssize_t n) noexcept nogil:
+    vstore_n(p, vload_n(p, n) + x, n)
+
+
 cdef inline vec vsum_of_lanes(vec x) noexcept nogil:
     """Return the sum in every lane."""
     cdef int span = 1

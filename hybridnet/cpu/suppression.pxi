@@ -16,13 +16,15 @@ cdef inline float overlap(const float* a, const float* b) noexcept nogil:
 def suppress(const float[:, ::1] boxes, float threshold, float decay, Py_ssize_t[::1] kept):
     """Write the indices of the surviving boxes, given best first, to ``kept``; return how many.
 
-    Each survivor multiplies a threshold that is still above one half by ``decay``.
+    It stops when that is full. Each survivor multiplies a threshold that is still above one half by ``decay``.
     """
     cdef Py_ssize_t candidate, i, count = 0
-    if boxes.shape[1] != 4 or kept.shape[0] < boxes.shape[0]:
-        raise ValueError("expected rows of four coordinates, and room for an index of each")
+    if boxes.shape[1] != 4:
+        raise ValueError("expected rows of four coordinates")
     with nogil:
         for candidate in range(boxes.shape[0]):
+            if count == kept.shape[0]:
+                break
             for i in range(count):
                 if overlap(&boxes[candidate, 0], &boxes[kept[i], 0]) > threshold:
                     break

@@ -40,10 +40,6 @@ cdef struct Product:
     Py_ssize_t ahead_step
 
 
-cdef inline const float* optional(const float* start, Py_ssize_t offset) noexcept nogil:
-    return start + offset if start else NULL
-
-
 cdef inline vec load_bias(const Epilogue* e, Py_ssize_t channel, Py_ssize_t n) noexcept nogil:
     return vload_n(e.bias + channel, n) if e.bias else vzero()
 

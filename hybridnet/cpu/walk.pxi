@@ -1,8 +1,8 @@
-# Walking up to four strided operands of one shape. An item is a block of the last two axes.
+# Walking up to eight strided operands of one shape. An item is a block of the last two axes.
 
 cdef enum:
     WALK_AXES = 8
-    WALK_OPERANDS = 4
+    WALK_OPERANDS = 8
 
 cdef struct WalkAxis:
     Py_ssize_t size

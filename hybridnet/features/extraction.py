@@ -108,8 +108,8 @@ def _describe_job(extractor: Extractor, photos: Sequence[str]) -> dict[str, Any]
 
 def _model_digest(net: Net) -> str:
     digest = hashlib.sha256()
-    for layer in net.layers:
-        digest.update(layer.spec.SerializeToString(deterministic=True))
+    for spec in net.layer_specs:
+        digest.update(spec.SerializeToString(deterministic=True))
     for path in net.weights_paths:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -153,10 +153,10 @@ class Extractor:
 
 def _check_weights(net: Net) -> None:
     """Max pooling drops NaN, so a diverged snapshot can give features that look finite."""
-    for layer in net.layers:
-        if not all(np.isfinite(blob.read()).all() for blob in layer.blobs):
+    for name, blobs in net.params.items():
+        if not all(np.isfinite(blob.read()).all() for blob in blobs):
             source = " and ".join(map(str, net.weights_paths)) or "the net"
-            raise ModelError(f"{source}: layer {layer.name!r} has NaN or infinite weights")
+            raise ModelError(f"{source}: layer {name!r} has NaN or infinite weights")
 
 
 def _is_one_picture(images: object) -> bool:

@@ -49,11 +49,11 @@ def class_scores(net: Net) -> tuple[str, bool]:
 
 
 def _layers_until(net: Net, end: str | None) -> list[LayerParameter]:
-    names = [layer.name for layer in net.layers]
+    names = [spec.name for spec in net.layer_specs]
     if end is not None and end not in names:
         raise UnknownNameError(f"the model has no layer {end!r}.{did_you_mean(end, names)}")
     count = len(names) if end is None else names.index(end) + 1
-    return [layer.spec for layer in net.layers][:count]
+    return net.layer_specs[:count]
 
 
 def _default_blob(layers: list[LayerParameter]) -> str:

@@ -3,15 +3,31 @@
 from hybridnet.layers import (  # noqa: F401 (they register)
     activation,
     arithmetic,
+    class_losses,
     convolution,
     detection,
+    distance_losses,
     layout,
+    merge,
     normalisation,
     pooling,
-    scoring,
+    proposal,
+    recurrent,
+    resizing,
+    selection,
     sources,
+    statistics,
 )
-from hybridnet.layers.base import GraphLayer, HostLayer, Layer, create_layer, layer_type_list
+from hybridnet.layers.base import GraphLayer, HostLayer, Layer
+from hybridnet.layers.registry import create_layer, layer_type_list, register_layer
 from hybridnet.layers.sources import Source
 
-__all__ = ["GraphLayer", "HostLayer", "Layer", "Source", "create_layer", "layer_type_list"]
+__all__ = [
+    "GraphLayer",
+    "HostLayer",
+    "Layer",
+    "Source",
+    "create_layer",
+    "layer_type_list",
+    "register_layer",
+]

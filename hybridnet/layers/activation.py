@@ -4,12 +4,15 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
+
 from hybridnet.formats import schema
 from hybridnet.graph import Value
-from hybridnet.layers.base import GraphLayer, axis_of, register_layer
+from hybridnet.layers.base import Diffs, GraphLayer, axis_of
+from hybridnet.layers.registry import register_layer
 from hybridnet.primitives import elementwise
-from hybridnet.primitives.elementwise import clamp, scale_shift
-from hybridnet.primitives.movement import along, constant
+from hybridnet.primitives.elementwise import clamp, is_above, scale_shift, where_between
+from hybridnet.primitives.movement import along, channels_first, channels_last, constant
 from hybridnet.tensor import Shape
 
 
@@ -19,6 +22,18 @@ class _Activation(GraphLayer):
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         return self.apply(bottom[0])
+
+
+class _WithOwnGradient(_Activation):
+    """For a function whose gradient differs from that of its ops at a kink, or is much cheaper."""
+
+    @abstractmethod
+    def gradient(self, x: Value, y: Value, dy: Value) -> Value: ...
+
+    def backward(
+        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
+    ) -> dict[Value, Value]:
+        return {bottom[0]: self.gradient(bottom[0], top[0], dy) for dy in diffs if dy}
 
 
 @register_layer("ReLU")
@@ -57,7 +72,7 @@ class ReLU6(_Activation):
 
 
 @register_layer("Clip")
-class Clip(_Activation):
+class Clip(_WithOwnGradient):
     """Clamps to the range from ``min`` to ``max``."""
 
     param_field = "clip_param"
@@ -65,6 +80,56 @@ class Clip(_Activation):
     def apply(self, x: Value) -> Value:
         self.check(self.spec.HasField("clip_param"), "clip_param must be set.")
         return clamp(x, self.param.min, self.param.max)
+
+    def gradient(self, x: Value, y: Value, dy: Value) -> Value:
+        """It passes at the bounds too."""
+        low, high = np.float32(self.param.min), np.float32(self.param.max)
+        # Kernels take a denormal for zero.
+        below, above = (max(np.spacing(abs(n)), np.finfo(n).tiny) for n in (low, high))
+        return where_between(
+            x, dy, float(np.fmin(low - below, low)), float(np.fmax(high + above, high))
+        )
+
+
+@register_layer("ELU")
+class ELU(_WithOwnGradient):
+    """``x`` above zero, ``alpha * (exp(x) - 1)`` below."""
+
+    param_field = "elu_param"
+
+    def apply(self, x: Value) -> Value:
+        alpha = self.param.alpha
+        below = scale_shift(elementwise.exp(clamp(x, high=0)), alpha, -alpha)
+        return scale_shift(below, 1, clamp(x, 0))
+
+    def gradient(self, x: Value, y: Value, dy: Value) -> Value:
+        return where_between(x, dy, low=0, leak=scale_shift(y, 1, self.param.alpha))
+
+
+@register_layer("BNLL")
+class BNLL(_Activation):
+    """``log(1 + exp(x))``"""
+
+    def apply(self, x: Value) -> Value:
+        return elementwise.softplus(x)
+
+
+@register_layer("Mish")
+class Mish(_Activation):
+    """``x * tanh(log(1 + exp(x)))``"""
+
+    def apply(self, x: Value) -> Value:
+        return scale_shift(x, elementwise.tanh(elementwise.softplus(x)))
+
+
+@register_layer("Threshold")
+class Threshold(_Activation):
+    """1 above ``threshold``, and otherwise 0."""
+
+    param_field = "threshold_param"
+
+    def apply(self, x: Value) -> Value:
+        return is_above(x, self.param.threshold)
 
 
 @register_layer("Sigmoid")
@@ -144,15 +209,22 @@ class Log(_WithBase):
 
 @register_layer("Dropout")
 class Dropout(_Activation):
-    """Passes its bottom on in the TEST phase."""
+    """In the TRAIN phase, zeroes a random share of the values and scales the rest up."""
 
     param_field = "dropout_param"
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         ratio = self.param.dropout_ratio
         self.check(0 <= ratio < 1, f"dropout_ratio must be from 0 to below 1, not {ratio}.")
-        if self.phase == schema.TRAIN and ratio:
-            self.refusal = "Dropout runs only in the TEST phase."
 
     def apply(self, x: Value) -> Value:
-        return x if self.param.scale_train else scale_shift(x, 1 - self.param.dropout_ratio)
+        ratio, scales_in_training = self.param.dropout_ratio, self.param.scale_train
+        if self.phase == schema.TEST or not ratio:
+            return x if scales_in_training else scale_shift(x, 1 - ratio)
+        if len(x.shape) == 4:  # In the order that plans keep images in.
+            noise = channels_first(self.noise(channels_last(x).shape))
+        else:
+            noise = self.noise(x.shape)
+        return scale_shift(
+            where_between(noise, x, low=ratio), 1 / (1 - ratio) if scales_in_training else 1
+        )

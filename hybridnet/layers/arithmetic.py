@@ -5,17 +5,12 @@ import math
 from collections.abc import Sequence
 
 from hybridnet.graph import Value
-from hybridnet.layers.base import SOME, GraphLayer, axis_of, register_layer
-from hybridnet.primitives.declaring import require
+from hybridnet.layers.base import SOME, THREE, GraphLayer, axis_of, require_one_shape
+from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.elementwise import absolute, maximum, scale_shift
 from hybridnet.primitives.movement import along, reshape
-from hybridnet.primitives.reduction import reduce_sum
+from hybridnet.primitives.reduction import sum_over
 from hybridnet.tensor import Shape
-
-
-def _require_one_shape(values: Sequence[Value]) -> None:
-    shapes = [x.shape for x in values]
-    require(len(set(shapes)) == 1, f"its bottoms {' and '.join(map(str, shapes))} do not match.")
 
 
 @register_layer("Eltwise")
@@ -31,7 +26,7 @@ class Eltwise(GraphLayer):
         self.check(not given or param.operation != param.PROD, "PROD takes no coeff.")
 
     def forward(self, bottom: Sequence[Value]) -> Value:
-        _require_one_shape(bottom)
+        require_one_shape(bottom)
         if self.param.operation == self.param.PROD:
             return functools.reduce(scale_shift, bottom)
         if self.param.operation == self.param.MAX:
@@ -47,11 +42,11 @@ class Eltwise(GraphLayer):
 class Axpy(GraphLayer):
     """``a * x + y``, with one ``a`` for each channel of each sample."""
 
-    bottom_counts = range(3, 4)
+    bottom_counts = THREE
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         a, x, y = bottom
-        _require_one_shape([x, y])
+        require_one_shape([x, y])
         return scale_shift(x, along(reshape(a, x.shape[:2]), x, 0), y)
 
 
@@ -117,6 +112,6 @@ class Reduction(GraphLayer):
             x = absolute(x)
         elif param.operation == param.SUMSQ:
             x = scale_shift(x, x)
-        total = reshape(reduce_sum(reshape(x, (*kept, count)), axis=axis), kept)
+        total = reshape(sum_over(x, range(axis, len(x.shape))), kept)
         divisor = max(count, 1) if param.operation == param.MEAN else 1
         return scale_shift(total, param.coeff / divisor)

@@ -1,23 +1,28 @@
-"""What every layer has, and the registry of layer types."""
+"""What every layer has."""
 
 import sys
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from hybridnet.blob import Blob, BlobList
-from hybridnet.errors import ModelError, ShapeError, did_you_mean
+from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats import schema
+from hybridnet.gradients import backpropagate
 from hybridnet.graph import Value, leaf
-from hybridnet.host_memory import Array
 from hybridnet.layers.fillers import Filler
+from hybridnet.primitives.noise import SEED, uniform
 from hybridnet.tensor import Shape
 
 ONE = range(1, 2)
 TWO = range(2, 3)
+THREE = range(3, 4)
 SOME = range(1, sys.maxsize)
 NONE = range(1)
+
+Diffs = Sequence[Value | None]  # None is all zeros.
 
 
 class Layer:
@@ -29,10 +34,10 @@ class Layer:
     is_loss: ClassVar[bool] = False
 
     shares_memory = False  # Its tops are its bottom under other shapes, as in Caffe.
-    refusal = ""  # Why it cannot run, if it can only be loaded and described.
+    shares_diffs = True  # If it shares memory, its tops' diffs are its bottom's too.
 
-    def __init__(self, spec: schema.Message, model_path: Path | None) -> None:
-        self.spec, self.model_path = spec, model_path
+    def __init__(self, spec: schema.Message, model_path: Path | None, index: int) -> None:
+        self.spec, self.model_path, self.index = spec, model_path, index
         self.name: str = spec.name
         self.type: str = spec.type
         self.phase: int = spec.phase
@@ -41,6 +46,16 @@ class Layer:
         self.param: Any = getattr(spec, self.param_field) if self.param_field else None
         self.blobs = BlobList()
         self.fillers: list[Filler] = []
+
+    @property
+    def exposed(self) -> Any:
+        """What ``net.layers`` shows."""
+        return self
+
+    @property
+    def loss_weights(self) -> list[float]:
+        given = list(self.spec.loss_weight) or [float(self.is_loss)]
+        return (given + [0.0] * len(self.top_names))[: len(self.top_names)]
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         """Check the parameters and add the weights, once."""
@@ -66,57 +81,66 @@ class Layer:
 class GraphLayer(Layer, ABC):
     """A layer made of ops, which the planner fuses with its neighbours."""
 
+    # The bottoms that get no gradient, such as labels.
+    passive_bottoms: ClassVar[Container[int]] = ()
+    # Blobs that each pass replaces. They follow the bottoms into `forward`, and the tops out of it.
+    state: Sequence[Blob] = ()
+
     @property
     def weights(self) -> list[Value]:
         return [leaf(blob, blob.shape, constant=True) for blob in self.blobs]
+
+    def state_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
+        return [blob.shape for blob in self.state]
+
+    def noise(self, shape: Shape) -> Value:
+        """Uniform values between 0 and 1, which are new in each pass."""
+        return uniform(SEED, salt=zlib.crc32(b"%d" % self.index) >> 1, shape=shape)
 
     @abstractmethod
     def forward(self, bottom: Sequence[Value]) -> Value | Sequence[Value]:
         """Record the tops. Their shapes follow from the ops."""
 
+    def record(self, bottom: Sequence[Value]) -> list[Value]:
+        result = self.forward(bottom)
+        results = [result] if isinstance(result, Value) else list(result)
+        tops = len(self.top_names)
+        self.check(
+            len(results) >= tops + len(self.state), f"it gave too few values for {tops} tops."
+        )
+        return results
+
+    def backward(
+        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
+    ) -> dict[Value, Value]:
+        """Record the gradient of each bottom and weight that has one, given the tops' diffs."""
+        return backpropagate(zip(top, diffs, strict=False))
+
 
 class HostLayer(Layer, ABC):
-    """A layer that runs in Python, between plans: it has state, or its shapes depend on values."""
+    """A layer that runs in Python, between plans: it reads data, or its shapes depend on values."""
+
+    def connect(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """Meet the net's own blobs, once, after `setup`."""
 
     @abstractmethod
     def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
         """Check the bottoms, and return the shapes that the tops have before the layer runs."""
 
+    def check_bottoms(self, bottom: Sequence[Shape]) -> None:
+        self.top_shapes(bottom)
+
     @abstractmethod
-    def compute(self, bottom: Sequence[Array]) -> Sequence[Array]:
-        """Return the tops, and leave the bottoms as they are."""
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """Shape and fill the tops."""
 
-
-_registry: dict[str, type[Layer]] = {}
-_LayerType = TypeVar("_LayerType", bound=type[Layer])
-
-
-def register_layer(*names: str) -> Callable[[_LayerType], _LayerType]:
-    def register(layer_type: _LayerType) -> _LayerType:
-        _registry.update(dict.fromkeys(names, layer_type))
-        return layer_type
-
-    return register
-
-
-def layer_type_list() -> list[str]:
-    return sorted(_registry)
-
-
-def create_layer(spec: schema.Message, model_path: Path | None) -> Layer:
-    if spec.type not in _registry:
-        raise ModelError(
-            f"hybridnet has no layer type {spec.type!r}.{did_you_mean(spec.type, _registry)}"
-        )
-    layer = _registry[spec.type](spec, model_path)
-    for end, names, counts in (
-        ("bottom", layer.bottom_names, layer.bottom_counts),
-        ("top", layer.top_names, layer.top_counts),
-    ):
-        if len(names) not in counts:
-            allowed = " or ".join(map(str, counts)) if len(counts) < 4 else f"{counts[0]} or more"
-            raise ModelError(f"it has {len(names)} {end}(s), but {spec.type} takes {allowed}.")
-    return layer
+    def backward(
+        self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
+    ) -> None:
+        """Overwrite the diffs of the bottoms that want one."""
+        for blob, is_wanted in zip(bottom, propagate_down, strict=True):
+            if is_wanted:
+                blob.gradient.storage.clear()
 
 
 def axis_of(shape: Shape, axis: int) -> int:
@@ -124,3 +148,8 @@ def axis_of(shape: Shape, axis: int) -> int:
     if not -len(shape) <= axis < len(shape):
         raise ShapeError(f"a blob of shape {shape} has no axis {axis}.")
     return axis % len(shape)
+
+
+def require_one_shape(values: Sequence[Value]) -> None:
+    if len({x.shape for x in values}) > 1:
+        raise ShapeError(f"its bottoms {' and '.join(str(x.shape) for x in values)} do not match.")

@@ -1,15 +1,18 @@
-"""The layers that multiply by a matrix of weights."""
+"""The layers that multiply by a matrix of weights, and their relatives."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from hybridnet.graph import Value
-from hybridnet.layers.base import SOME, GraphLayer, axis_of, register_layer
-from hybridnet.layers.window import window_sizes
-from hybridnet.primitives.convolution import convolve, deconvolve, multiply_transposed
+from hybridnet.layers.base import NONE, SOME, GraphLayer, axis_of
+from hybridnet.layers.registry import register_layer
+from hybridnet.layers.window import sliding_of
+from hybridnet.primitives.convolution import multiply_transposed
 from hybridnet.primitives.declaring import require
-from hybridnet.primitives.movement import channels_first, channels_last, permute, reshape
+from hybridnet.primitives.elementwise import scale_shift
+from hybridnet.primitives.indexing import gathered
+from hybridnet.primitives.movement import along, permute, reshape, unpermute
+from hybridnet.primitives.volumes import convolve_nd, deconvolve_nd, to_columns_nd
 from hybridnet.tensor import Shape
 
 
@@ -31,28 +34,21 @@ class Convolution(_Weighted):
 
     param_field = "convolution_param"
     bottom_counts = top_counts = SOME
+    slide = staticmethod(convolve_nd)
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param, shape = self.param, bottom[0]
         self.check(len(bottom) == len(self.top_names), "it needs one top for each bottom.")
         self._axis, self._rank = axis_of(shape, param.axis), len(shape)
-        channels, axes = shape[self._axis], len(shape) - self._axis - 1
-        self.check(axes <= 2, f"convolution over {axes} spatial axes is not supported.")
-        groups = self.group_count(channels)
+        channels = shape[self._axis]
+        groups = self._groups = self.group_count(channels)
         self.check(
             groups and channels % groups == param.num_output % groups == 0,
             f"group {groups} must divide {channels} channels and {param.num_output} outputs.",
         )
-        pad = _as_pair(window_sizes(param, "pad", axes, 0), 0)
-        self._window: dict[str, Any] = {
-            "stride": _as_pair(window_sizes(param, "stride", axes, 1), 1),
-            "dilation": _as_pair(window_sizes(param, "dilation", axes, 1), 1),
-            "pad": (*pad, *pad),
-            "groups": groups,
-        }
+        self._window = sliding_of(param, len(shape) - self._axis - 1)
         first, second = self.weight_axes(channels)
-        kernel = window_sizes(param, "kernel_size", axes, None)
-        self.add_weights_and_bias((first, second // groups, *kernel))
+        self.add_weights_and_bias((first, second // groups, *self._window.kernel))
 
     def group_count(self, channels: int) -> int:
         return int(self.param.group)
@@ -60,25 +56,16 @@ class Convolution(_Weighted):
     def weight_axes(self, channels: int) -> tuple[int, int]:
         return self.param.num_output, channels
 
-    def slide(self, images: Value, weights: Value) -> Value:
-        return convolve(images, weights, self.bias, **self._window)
-
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
-        weights = self.weights[0]
-        weights = reshape(weights, (*weights.shape[:2], *_as_pair(weights.shape[2:], 1)))
-        tops = []
+        tops, channels_last = [], (0, *range(2, self._rank - self._axis + 1), 1)
         for x in bottom:
             require(len(x.shape) == self._rank, f"it takes {self._rank} axes, not {x.shape}.")
-            batch, (channels, *size) = x.shape[: self._axis], x.shape[self._axis :]
-            images = reshape(x, (math.prod(batch), channels, *_as_pair(size, 1)))
-            y = channels_first(self.slide(channels_last(images), weights))
-            tops.append(reshape(y, (*batch, y.shape[1], *y.shape[4 - len(size) :])))
+            batch = x.shape[: self._axis]
+            x = permute(reshape(x, (math.prod(batch), *x.shape[self._axis :])), channels_last)
+            y = self.slide(x, self.weights[0], self.bias, self._window, self._groups)
+            y = unpermute(y, channels_last)
+            tops.append(reshape(y, (*batch, *y.shape[1:])))
         return tops
-
-
-def _as_pair(sizes: Sequence[int], neutral: int) -> tuple[int, ...]:
-    """A line is an image of one row."""
-    return (neutral,) * (2 - len(sizes)) + tuple(sizes)
 
 
 @register_layer("ConvolutionDepthwise")
@@ -94,11 +81,23 @@ class ConvolutionDepthwise(Convolution):
 class Deconvolution(Convolution):
     """The transpose of Convolution: each input value stamps the filters onto the output."""
 
+    slide = staticmethod(deconvolve_nd)
+
     def weight_axes(self, channels: int) -> tuple[int, int]:
         return channels, self.param.num_output
 
-    def slide(self, images: Value, weights: Value) -> Value:
-        return deconvolve(images, weights, self.bias, **self._window)
+
+@register_layer("Im2col")
+class Im2col(GraphLayer):
+    """Lays each window out along the channels."""
+
+    param_field = "convolution_param"
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        (x,), axis = bottom, axis_of(bottom[0].shape, self.param.axis)
+        images = reshape(x, (math.prod(x.shape[:axis]), *x.shape[axis:]))
+        y = to_columns_nd(images, sliding_of(self.param, len(x.shape) - axis - 1))
+        return reshape(y, (*x.shape[:axis], *y.shape[1:]))
 
 
 @register_layer("InnerProduct")
@@ -123,3 +122,34 @@ class InnerProduct(_Weighted):
             f"but its bottom, {x.shape}, has {inputs}.",
         )
         return multiply_transposed(reshape(x, (*x.shape[:axis], inputs)), weights, self.bias)
+
+
+@register_layer("Embed")
+class Embed(_Weighted):
+    """A dense layer for one-hot inputs, which are given as indices."""
+
+    param_field = "embed_param"
+    passive_bottoms = (0,)
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.check(self.param.input_dim, "input_dim must be set, and above 0.")
+        self.add_weights_and_bias((self.param.input_dim, self.param.num_output))
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        y = gathered(self.weights[0], reshape(bottom[0], (bottom[0].size, 1)), axis=0)
+        y = y if self.bias is None else scale_shift(y, 1, along(self.bias, y, 1))
+        return reshape(y, (*bottom[0].shape, y.shape[1]))
+
+
+@register_layer("Parameter")
+class Parameter(GraphLayer):
+    """Its top is a blob of weights."""
+
+    param_field = "parameter_param"
+    bottom_counts = NONE
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.add_weight(tuple(self.param.shape.dim))
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        return self.weights[0]

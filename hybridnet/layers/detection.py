@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hybridnet.blob import Blob
 from hybridnet.formats import schema
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
-from hybridnet.layers.base import TWO, GraphLayer, HostLayer, register_layer
+from hybridnet.layers.base import TWO, GraphLayer, HostLayer
+from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.movement import constant
 from hybridnet.primitives.suppression import surviving_boxes
@@ -89,15 +91,16 @@ class DetectionOutput(HostLayer):
     def _box_sets(self) -> int:
         return 1 if self.param.share_location else int(self.param.num_classes)
 
-    def compute(self, bottom: Sequence[Array]) -> Sequence[Array]:
-        offsets, scores, priors = bottom[0], bottom[1], bottom[2][0].reshape(2, -1, 4)
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        offsets, scores, priors = (blob.read() for blob in bottom[:3])
+        priors = priors[0].reshape(2, -1, 4)
         found = [
             self._detect(image, offsets[image], scores[image], priors)
             for image in range(len(offsets))
         ]
         if not any(map(len, found)):
             found = [np.array([[image, *[-1] * 6]]) for image in range(len(offsets))]
-        return [np.concatenate([np.empty((0, 7)), *found])[None, None]]
+        top[0].overwrite(np.concatenate([np.empty((0, 7)), *found])[None, None])
 
     def _detect(self, image: int, offsets: Array, scores: Array, priors: Array) -> Array:
         param, nms = self.param, self.param.nms_param

@@ -1,4 +1,4 @@
-"""The initial values of weights."""
+"""The initial values of weights, and where random values come from."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,18 @@ from hybridnet.host_memory import Array
 from hybridnet.tensor import Shape
 
 _seeds = [np.random.SeedSequence()]
+_generators = [np.random.default_rng()]
 
 
 def set_random_seed(seed: int) -> None:
-    """Make the nets that are built from now on start from the same weights in every run."""
+    """Make the nets built from now on, and the passes run from now on, the same in every run."""
     _seeds[0] = np.random.SeedSequence(seed)
+    _generators[0] = np.random.default_rng(seed)
+
+
+def pass_generator() -> np.random.Generator:
+    """The source of all that is drawn afresh in each pass."""
+    return _generators[0]
 
 
 class Filler:
@@ -32,9 +39,12 @@ class Filler:
             raise ModelError(f"a bilinear filler needs square kernels, not the shape {shape}.")
 
     def __call__(self) -> Array:
+        return self.draw(np.random.default_rng(self._seed))
+
+    def draw(self, random: np.random.Generator) -> Array:
         if not math.prod(self.shape):
             return np.zeros(self.shape, np.float32)
-        values = _KINDS[self.spec.type](self.spec, self.shape, np.random.default_rng(self._seed))
+        values = _KINDS[self.spec.type](self.spec, self.shape, random)
         return np.broadcast_to(np.asarray(values, np.float32), self.shape)
 
 

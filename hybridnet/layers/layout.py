@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from hybridnet.formats import schema
 from hybridnet.graph import Value
-from hybridnet.layers.base import NONE, SOME, TWO, GraphLayer, axis_of, register_layer
+from hybridnet.layers.base import NONE, SOME, TWO, GraphLayer, axis_of
+from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.movement import broadcast, concat, permute, reshape, take
 from hybridnet.tensor import Shape
@@ -17,7 +18,7 @@ class Split(GraphLayer):
     """Gives a blob to several readers."""
 
     top_counts = SOME
-    shares_memory = True
+    shares_memory, shares_diffs = True, False
 
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
         return [bottom[0]] * len(self.top_names)
@@ -156,3 +157,19 @@ class Tile(GraphLayer):
         before, (size, *after) = x.shape[:axis], x.shape[axis:]
         copies = broadcast(reshape(x, (*before, 1, size, *after)), (*before, tiles, size, *after))
         return reshape(copies, (*before, tiles * size, *after))
+
+
+@register_layer("ShuffleChannel")
+class ShuffleChannel(GraphLayer):
+    """Deals the channels of ``group`` groups out in turn."""
+
+    param_field = "shuffle_channel_param"
+
+    def forward(self, bottom: Sequence[Value]) -> Value:
+        (x,), groups = bottom, self.param.group
+        channels = x.shape[axis_of(x.shape, 1)]
+        require(
+            groups and channels % groups == 0, f"group {groups} must divide {channels} channels."
+        )
+        grouped = reshape(x, (x.shape[0], groups, channels // groups, math.prod(x.shape[2:])))
+        return reshape(permute(grouped, (0, 2, 1, 3)), x.shape)

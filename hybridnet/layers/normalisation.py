@@ -1,40 +1,15 @@
-"""Layers that rescale values by statistics."""
+"""Layers that rescale values by those near them."""
 
-import math
 from collections.abc import Sequence
 
-from hybridnet.formats import schema
 from hybridnet.graph import Value
-from hybridnet.layers.base import GraphLayer, axis_of, register_layer
-from hybridnet.primitives.elementwise import divide_no_nan, power, scale_shift
+from hybridnet.layers.base import GraphLayer, axis_of
+from hybridnet.layers.registry import register_layer
+from hybridnet.primitives.elementwise import power, scale_shift
 from hybridnet.primitives.movement import along, channels_first, channels_last, reshape
 from hybridnet.primitives.pooling import pool
-from hybridnet.primitives.reduction import lrn, reduce_sum, softmax
+from hybridnet.primitives.reduction import lrn, softmax, sum_over
 from hybridnet.tensor import Shape
-
-
-@register_layer("BatchNorm")
-class BatchNorm(GraphLayer):
-    """Standardises each channel. Its blobs are sums of means and variances, and their count."""
-
-    param_field = "batch_norm_param"
-
-    def setup(self, bottom: Sequence[Shape]) -> None:
-        channels = bottom[0][1:2] or (1,)
-        for shape in (channels, channels, (1,)):
-            self.add_weight(shape)
-        is_set = self.param.HasField("use_global_stats")
-        if not (self.param.use_global_stats if is_set else self.phase == schema.TEST):
-            self.refusal = "BatchNorm runs only on stored statistics (use_global_stats: true)."
-
-    def forward(self, bottom: Sequence[Value]) -> Value:
-        (x,), (means, variances, count) = bottom, self.weights
-        variance = scale_shift(divide_no_nan(variances, count), shift=self.param.eps)
-        scale = power(variance, exponent=-0.5)
-        shift = scale_shift(divide_no_nan(means, scale_shift(count, -1)), scale)
-        if len(x.shape) == 1:
-            return scale_shift(x, scale, shift)
-        return scale_shift(x, along(scale, x, 1), along(shift, x, 1))
 
 
 @register_layer("LRN")
@@ -68,11 +43,10 @@ class Normalize(GraphLayer):
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         (x,) = bottom
-        squares = scale_shift(x, x)
-        if self.param.across_spatial:
-            ones = (1,) * (len(x.shape) - 2)
-            squares = reshape(squares, (*x.shape[:1], math.prod(x.shape[1:]), *ones))
-        inverse = power(scale_shift(reduce_sum(squares, axis=1), 1, self.param.eps), exponent=-0.5)
+        axes = range(1, len(x.shape)) if self.param.across_spatial else [axis_of(x.shape, 1)]
+        inverse = power(
+            scale_shift(sum_over(scale_shift(x, x), axes), 1, self.param.eps), exponent=-0.5
+        )
         scale = reshape(self.weights[0], ()) if self.param.channel_shared else self.weights[0]
         return scale_shift(scale_shift(x, inverse), along(scale, x, 1))
 

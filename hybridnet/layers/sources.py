@@ -2,13 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike
 
+from hybridnet.blob import Blob
 from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats.sources import image_shape
 from hybridnet.host_memory import Array
-from hybridnet.layers.base import NONE, SOME, TWO, HostLayer, register_layer
+from hybridnet.layers.base import NONE, SOME, TWO, HostLayer
+from hybridnet.layers.fillers import Filler, pass_generator
+from hybridnet.layers.registry import register_layer
 from hybridnet.tensor import Shape, as_numbers, check_shape
 
 
@@ -26,7 +30,7 @@ class Source(HostLayer):
     def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
         return self.shapes[: len(self.top_names)]
 
-    def compute(self, bottom: Sequence[Array]) -> Sequence[Array]:
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         raise ModelError(
             f"{self.type} layers only give a net its input size and preprocessing. "
             "Use net.run or compute_features, or start the pass at a later layer."
@@ -80,8 +84,43 @@ class MemoryData(Source):
             raise ShapeError(f"there are {labels.size} labels for {len(data)} samples.")
         self._arrays, self._position = (data, labels.reshape(-1)), 0
 
-    def compute(self, bottom: Sequence[Array]) -> Sequence[Array]:
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.check(self._arrays, "it has no data. Call net.set_input_arrays, or use net.run.")
         start, stop = self._position, self._position + self.param.batch_size
         self._position = stop % len(self._arrays[0])
-        return [array[start:stop] for array in self._arrays]
+        for blob, array in zip(top, self._arrays, strict=True):
+            blob.overwrite(array[start:stop])
+
+
+@register_layer("DummyData")
+class DummyData(Source):
+    """Tops from fillers. A constant one is filled only once, so a script can use it as an input."""
+
+    param_field = "dummy_data_param"
+    top_counts = SOME
+
+    def declared_shapes(self) -> Sequence[Shape]:
+        param = self.param
+        legacy = [param.num, param.channels, param.height, param.width]
+        if not any(legacy):
+            return [tuple(shape.dim) for shape in self._for_each_top(param.shape, "shape")]
+        self.check(not param.shape, "give either shape or num, channels, height and width.")
+        sizes = (self._for_each_top(x, "num, channels, height and width") for x in legacy)
+        return list(zip(*sizes, strict=True))
+
+    def _for_each_top(self, given: Sequence[Any], what: str) -> list[Any]:
+        tops = len(self.top_names)
+        self.check(len(given) in (1, tops), f"give one {what}, or one for each top.")
+        return list(given) * (tops // len(given))
+
+    def connect(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        specs = self._for_each_top(self.param.data_filler or [0.0], "data_filler")
+        self._fillers = list(map(Filler, specs, self.shapes))
+        for blob, filler in zip(top, self._fillers, strict=True):
+            blob.resize(filler.shape)
+            blob.storage.pending = filler
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        for blob, filler in zip(top, self._fillers, strict=True):
+            if filler.spec.type != "constant":
+                blob.overwrite(Filler(filler.spec, blob.shape).draw(pass_generator()))

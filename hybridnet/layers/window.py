@@ -2,6 +2,7 @@
 
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
+from hybridnet.primitives.volumes import Sliding
 
 
 def window_sizes(
@@ -25,3 +26,8 @@ def window_sizes(
     if default != 0 and 0 in sizes:
         raise ModelError(f"{field} must be 1 or more on each axis, not {sizes}.")
     return tuple(sizes * axes if len(sizes) == 1 else sizes)
+
+
+def sliding_of(param: schema.Message, axes: int) -> Sliding:
+    defaults = {"kernel_size": None, "stride": 1, "pad": 0, "dilation": 1}
+    return Sliding(*(window_sizes(param, field, axes, x) for field, x in defaults.items()))

@@ -2,25 +2,32 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hybridnet.blob import Blob
+from hybridnet.device import CPU
 from hybridnet.errors import ShapeError, UnknownNameError
+from hybridnet.graph import Value
 from hybridnet.host_memory import Array, Memory, aligned_empty
 from hybridnet.layers import HostLayer
+from hybridnet.layers.fillers import pass_generator
 from hybridnet.net.engine import Engine
 from hybridnet.net.route import Route
 from hybridnet.net.structure import Structure
 from hybridnet.plan import StepTime
-from hybridnet.tensor import Tensor, as_input
+from hybridnet.primitives.noise import SEED, draw_seed
+from hybridnet.tensor import Shape, Tensor, as_input
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 
 
 def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array | Tensor]:
     """Return float32 arrays by name. A bare array is the net's first input."""
+    if not (structure.feeds or isinstance(inputs, Mapping)):
+        raise UnknownNameError("The net has no input to take an array.")
     named = inputs if isinstance(inputs, Mapping) else {structure.feeds[0]: inputs}
     arrays = {}
     for name, values in named.items():
@@ -36,6 +43,12 @@ def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array | Te
         if not isinstance(array, Tensor) and not np.isfinite(array).all():
             raise ShapeError(f"The input {name!r} holds NaN or infinity.")
     return arrays
+
+
+def _host_blob(shape: Shape) -> Blob:
+    blob = Blob.zeros(shape)
+    blob.storage.device = CPU
+    return blob
 
 
 def run_on_arrays(
@@ -54,22 +67,35 @@ def run_on_arrays(
         values = memories[memory_of[name]]
         return (values.read() if isinstance(values, Tensor) else values).reshape(shapes[name])
 
-    def memory(name: str) -> Memory:
+    def memory(name: Hashable, value: Value) -> Memory:
+        if not isinstance(name, str):  # A layer's state starts from zeros.
+            return draw_seed(pass_generator()) if value is SEED else np.zeros(value.shape, "f")
         x = memories[name]
         return x.storage.read(engine.target.device, x.size) if isinstance(x, Tensor) else x
+
+    def run_on_host(layer: HostLayer) -> None:
+        own = {name: _host_blob(engine.structure.declared_shapes[name]) for name in layer.top_names}
+        for name in layer.bottom_names:
+            is_callers = memories[memory_of[name]] is inputs.get(memory_of[name])
+            own[name] = _host_blob(())
+            own[name].set(blob(name).copy() if is_callers else blob(name))
+        engine.run_on_host(
+            layer, [own[x] for x in layer.bottom_names], [own[x] for x in layer.top_names]
+        )
+        for name in layer.top_names:
+            memories[memory_of[name]], shapes[name] = own[name].read(), own[name].shape
 
     for step in route.steps:
         if isinstance(step, HostLayer):
             started = time.perf_counter()
-            tops = engine.compute_on_host(step, [blob(name) for name in step.bottom_names])
-            for name, top in zip(step.top_names, tops, strict=True):
-                memories[memory_of[name]], shapes[name] = top, top.shape
+            run_on_host(step)
             if times is not None:
                 times.append(StepTime(step.name, step.type, time.perf_counter() - started, 0, True))
         else:
             trace = engine.trace(step, [shapes[name] for name in step.given])
             results = {x: aligned_empty(trace.values[x].shape) for x in step.results}
-            engine.compute(trace, [memory(x) for x in trace.inputs], results, weights, times)
+            arrays = [memory(name, value) for name, value in trace.inputs.items()]
+            engine.compute(trace, arrays, results, weights, times)
             memories.update(results)
             shapes = shapes.new_child(trace.shapes).new_child()
 

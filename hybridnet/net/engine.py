@@ -2,16 +2,20 @@
 
 import functools
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
+from hybridnet.blob import Blob
 from hybridnet.errors import ShapeError
-from hybridnet.host_memory import Array, Memory
-from hybridnet.layers import HostLayer, Layer
+from hybridnet.host_memory import Memory
+from hybridnet.layers import GraphLayer, HostLayer, Layer
+from hybridnet.net.backward_trace import BackwardTrace
+from hybridnet.net.flow import BackwardRoute
 from hybridnet.net.route import Stage, route_between, route_to
 from hybridnet.net.structure import Structure
-from hybridnet.net.trace import Trace
+from hybridnet.net.trace import Recording, Trace
 from hybridnet.plan import Plan, StepTime, Target, Weights, Workspaces
-from hybridnet.tensor import Shape, as_numbers
+from hybridnet.tensor import Shape
 
 _CACHED_PLANS = 64  # Enough for an image pyramid.
 
@@ -28,6 +32,8 @@ class Engine:
         cached = functools.lru_cache(_CACHED_PLANS)
         self.route_between = cached(functools.partial(route_between, structure))
         self.route_to = cached(functools.partial(route_to, structure))
+        self.backward_route = cached(functools.partial(BackwardRoute, structure))
+        self.backward_trace = cached(functools.partial(BackwardTrace, structure))
         self._trace = cached(functools.partial(_trace_stage, structure))
         self._plan = cached(_plan)
 
@@ -36,7 +42,8 @@ class Engine:
         with self._lock:
             old = self._weights
             if old is None:
-                blobs = (blob for layer in self.structure.layers for blob in layer.blobs)
+                layers = (x for x in self.structure.layers if isinstance(x, GraphLayer))
+                blobs = (blob for x in layers for blob in x.blobs if blob not in x.state)
                 new = Weights(blobs, self.target.device)
             elif (new := old.refreshed()) is not old and new.shapes != old.shapes:
                 self._trace.cache_clear()
@@ -50,21 +57,23 @@ class Engine:
 
     def compute(
         self,
-        trace: Trace,
+        trace: Recording,
         inputs: Sequence[Memory],
-        outputs: Mapping[str, Memory],
+        outputs: Mapping[Any, Memory],
         weights: Weights,
         times: list[StepTime] | None = None,
     ) -> None:
-        """Fill an array for each wanted memory, from one for each of ``trace.inputs``."""
+        """Fill an array for each wanted memory or value, from one for each of ``trace.inputs``."""
         with self._lock:
             plan = self._plan(trace, tuple(outputs), self.target)
         plan.run(inputs, list(outputs.values()), weights.bound_to(plan), self._workspaces, times)
 
-    def compute_on_host(self, layer: HostLayer, bottoms: Sequence[Array]) -> list[Array]:
+    def run_on_host(self, layer: HostLayer, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         with self.structure.blaming(layer.spec):
-            layer.top_shapes([bottom.shape for bottom in bottoms])
-            return [as_numbers(top) for top in layer.compute(bottoms)]
+            layer.check_bottoms([blob.shape for blob in bottom])
+            for blob in bottom:
+                blob.storage.was_read = True
+            layer.forward(bottom, top)
 
 
 def record(structure: Structure, layers: Iterable[Layer], given: Mapping[str, Shape]) -> Trace:
@@ -95,6 +104,5 @@ def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) 
     return record(structure, stage.layers, dict(zip(stage.given, shapes, strict=True)))
 
 
-def _plan(trace: Trace, wanted: tuple[str, ...], target: Target) -> Plan:
-    outputs = [trace.values[memory] for memory in wanted]
-    return Plan(list(trace.inputs.values()), outputs, target)
+def _plan(trace: Recording, wanted: tuple[Hashable, ...], target: Target) -> Plan:
+    return Plan(list(trace.inputs.values()), list(map(trace.value_of, wanted)), target)

@@ -1,12 +1,13 @@
 """The Net class: pycaffe's interface, and hybridnet's additions to it."""
 
+import math
 import operator
 import os
 import statistics
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -14,18 +15,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.device import check_device, check_precision, default_device, thread_count
-from hybridnet.errors import ModelError, UnknownNameError
+from hybridnet.errors import ModelError, ShapeError, UnknownNameError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import write_weights
+from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.prototxt import read_definition
 from hybridnet.host_memory import Array
 from hybridnet.layers import Layer
 from hybridnet.layers.sources import MemoryData
+from hybridnet.net.batches import Arrays, in_batches
 from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
 from hybridnet.net.engine import Engine, record
 from hybridnet.net.live import LiveBlobs
+from hybridnet.net.live_diffs import LiveDiffs
 from hybridnet.net.parameters import Parameters
-from hybridnet.net.structure import Structure
+from hybridnet.net.structure import Place, Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import StepTime, Target
 from hybridnet.tensor import Shape, Tensor, as_input, check_shape
@@ -71,6 +75,7 @@ class Net:
         structure = self._structure = Structure(definition, self.phase, level, _names(stages))
         self._parameters = Parameters(structure, self.phase)
         self._live = LiveBlobs(structure)
+        self._diffs = LiveDiffs(structure, self._live)
         self._pass_lock = threading.RLock()
         self._move_to(self.device)
 
@@ -79,16 +84,19 @@ class Net:
         self.weights_paths: list[Path] = []
         self.recipe: Recipe | None = None  # How a hub model's photos are prepared.
         self.class_names: list[str] | None = None
-        self.layers = list(structure.layers)
+        layers = structure.layers
+        self.layers = [layer.exposed for layer in layers]
+        self.layer_specs = [layer.spec for layer in layers]
         self.inputs, self.outputs = list(structure.inputs), list(structure.outputs)
         self.feeds = list(structure.feeds)  # The inputs, and the tops of any data layers.
-        self.blobs = OrderedDict(self._live.blobs)
-        self.layer_dict = OrderedDict((layer.name, layer) for layer in self.layers)
-        self.params = OrderedDict((x.name, x.blobs) for x in self.layers if x.blobs)
-        self.top_names = OrderedDict((x.name, list(x.spec.top)) for x in self.layers)
-        self.bottom_names = OrderedDict((x.name, list(x.spec.bottom)) for x in self.layers)
-        self._layer_names = [layer.name for layer in self.layers]
-        self._blob_names = list(self.blobs)
+        self.blobs = OrderedDict(structure.blobs)
+        self.layer_dict = OrderedDict((x.name, x.exposed) for x in layers)
+        self.params = OrderedDict((x.name, x.blobs) for x in layers if x.blobs)
+        self.top_names = OrderedDict((x.name, list(x.top_names)) for x in layers)
+        self.bottom_names = OrderedDict((x.name, list(x.bottom_names)) for x in layers)
+        self._layer_names = [layer.name for layer in layers]
+        self._blob_names, self._blobs = list(self.blobs), list(self.blobs.values())
+        self._inputs, self._outputs = self._ids(self.inputs), self._ids(self.outputs)
         if weights is not None:
             self.copy_from(weights)
 
@@ -105,8 +113,8 @@ class Net:
     def forward(
         self,
         blobs: Iterable[str] | None = None,
-        start: str | None = None,
-        end: str | None = None,
+        start: Place = None,
+        end: Place = None,
         **inputs: ArrayLike,
     ) -> dict[str, Array]:
         """Run the layers from ``start`` to ``end`` on the net's blobs, as pycaffe does.
@@ -118,8 +126,71 @@ class Net:
             engine = self._current_engine()
             route = engine.route_between(start, end, _names(blobs))
             self._parameters.check_filled(route.layers)
-            self._live.run(engine, route, self._fitted(inputs, route.layers))
+            self._live.run(engine, route, self._checked(inputs, route.layers))
             return {name: self._live.blobs[name].data for name in route.outputs}
+
+    def backward(
+        self,
+        diffs: Iterable[str] | None = None,
+        start: Place = None,
+        end: Place = None,
+        **top_diffs: ArrayLike,
+    ) -> dict[str, Array]:
+        """Run the layers from ``start`` back to ``end``, as pycaffe does.
+
+        Keywords are copied into those blobs' diffs. Blobs' diffs are overwritten, and weights'
+        are added to. The result has live views of the diffs of the net's inputs (or the bottoms of
+        ``end``) and of ``diffs``.
+        """
+        with self._pass_lock:
+            engine, blobs = self._current_engine(), self._live.blobs
+            route = engine.backward_route(start, end, _names(diffs))
+            self._structure.check_blobs(top_diffs)
+            given = {name: _fitted(values, blobs[name].shape) for name, values in top_diffs.items()}
+            for name, array in given.items():
+                if array.shape != blobs[name].shape:
+                    raise ShapeError(
+                        f"The diff for {name!r} is {array.shape}, not {blobs[name].shape}."
+                    )
+            for name, array in given.items():
+                blobs[name].gradient.assign(array)
+            self._diffs.run(engine, route)
+            return self._diffs.views(route.outputs)
+
+    def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:
+        """Run `forward` on any number of samples, a batch at a time, and return copies."""
+        self._structure.check_blobs(inputs)
+        with self._pass_lock:
+            return in_batches(lambda batch: [self.forward(blobs, **batch)], self.blobs, inputs)[0]
+
+    def forward_backward_all(
+        self,
+        blobs: Iterable[str] | None = None,
+        diffs: Iterable[str] | None = None,
+        **given: ArrayLike,
+    ) -> tuple[Arrays, Arrays]:
+        """As `forward_all`, with a `backward` after each batch. Other keywords than inputs are diffs."""
+
+        def run(batch: dict[str, Any]) -> list[Arrays]:
+            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+            return [self.forward(blobs, **inputs), self.backward(diffs, **batch)]
+
+        self._structure.check_blobs(given)
+        with self._pass_lock:
+            outputs, gradients = in_batches(run, self.blobs, given)
+        return outputs, gradients
+
+    def clear_param_diffs(self) -> None:
+        with self._pass_lock:
+            for layer in self._structure.layers:
+                for blob in layer.blobs:
+                    blob.gradient.storage.clear()
+
+    def share_with(self, other: "Net") -> None:
+        """Use the very weights of another net's layers of the same names."""
+        with self._pass_lock:
+            self._parameters.share_with(other._parameters)
+            self._move_to(self.device)
 
     def run(
         self, inputs: Inputs, outputs: Iterable[str] | None = None, end: str | None = None
@@ -170,12 +241,14 @@ class Net:
             self._parameters.load(weights)
         self.weights_paths.append(Path(weights))
 
+    load_hdf5 = copy_from
+
     def save(self, path: FilePath) -> None:
         """Write the weights as a caffemodel."""
-        layers = self._structure.layers
-        if complaint := self._parameters.complaint_about(layers):
-            warnings.warn(f"Saving initial values: {complaint}", stacklevel=2)
-        write_weights(path, self.name, ((x.spec, [b.read() for b in x.blobs]) for x in layers))
+        self._save(write_weights, path)
+
+    def save_hdf5(self, path: FilePath) -> None:
+        self._save(write_hdf5_weights, path)
 
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
         """Give the first layer, a MemoryData, the samples that it hands out batch by batch."""
@@ -189,8 +262,7 @@ class Net:
     def blob_loss_weights(self) -> OrderedDict[str, float]:
         weights = OrderedDict.fromkeys(self._blob_names, 0.0)
         for layer in self._structure.layers:
-            factors = layer.spec.loss_weight or [float(layer.is_loss)]
-            weights.update(zip(layer.top_names, factors, strict=False))
+            weights.update(zip(layer.top_names, layer.loss_weights, strict=True))
         return weights
 
     def get_attr(self) -> dict[str, Any]:
@@ -198,11 +270,36 @@ class Net:
         return {
             "layers": list(self.layers),
             "blobs": list(self.blobs.values()),
-            "input_blob_indices": [self._blob_names.index(name) for name in self.inputs],
-            "output_blob_indices": [self._blob_names.index(name) for name in self.outputs],
+            "input_blob_indices": list(self._inputs),
+            "output_blob_indices": list(self._outputs),
             "layer_names": list(self._layer_names),
             "blob_names": list(self._blob_names),
         }
+
+    # Private in pycaffe too, and yet scripts call them.
+
+    def _forward(self, start: int, end: int) -> float:
+        """Return the weighted loss of those layers."""
+        self.forward(None, start, end)
+        return self._diffs.loss_of(self._structure.between(start, end))
+
+    def _backward(self, start: int, end: int) -> None:
+        self.backward(None, start, end)
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return self._ids(self._structure.layers[layer].bottom_names)
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return self._ids(self._structure.layers[layer].top_names)
+
+    def _ids(self, blobs: Iterable[str]) -> list[int]:
+        return [self._blob_names.index(name) for name in blobs]
+
+    def _save(self, write: Callable[..., None], path: FilePath) -> None:
+        layers = self._structure.layers
+        if complaint := self._parameters.complaint_about(layers):
+            warnings.warn(f"Saving initial values: {complaint}", stacklevel=3)
+        write(path, self.name, ((x.spec, [blob.read() for blob in x.blobs]) for x in layers))
 
     def _current_engine(self) -> Engine:
         if self._engine.target.device != self.device:
@@ -232,7 +329,7 @@ class Net:
     def _feed_shapes(self) -> dict[str, Shape]:
         return {name: self._live.blobs[name].shape for name in self._structure.feeds}
 
-    def _fitted(
+    def _checked(
         self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]
     ) -> dict[str, Array | Tensor]:
         """Return arrays for the input blobs, once it is sure that the layers can take them."""
@@ -240,14 +337,18 @@ class Net:
         for name, values in inputs.items():
             if name not in self._structure.inputs:
                 raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
-            array, shape = as_input(values), blobs[name].shape
-            lacks_ones = array.shape == shape[-len(array.shape) :] != shape
-            fits = lacks_ones and array.size == blobs[name].size
-            arrays[name] = np.reshape(array, shape) if fits else array
+            arrays[name] = _fitted(values, blobs[name].shape)
         if any(array.shape != blobs[name].shape for name, array in arrays.items()):
             shapes = {name: arrays.get(name, x).shape for name, x in blobs.items()}
             record(self._structure, layers, shapes)
         return arrays
+
+
+def _fitted(values: ArrayLike, shape: Shape) -> Array | Tensor:
+    """Give an array the leading axes of size 1 that it lacks."""
+    array = as_input(values)
+    lacks_ones = array.shape == shape[len(shape) - len(array.shape) :] != shape
+    return np.reshape(array, shape) if lacks_ones and array.size == math.prod(shape) else array
 
 
 def _names(names: Iterable[str] | None) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Giving layers their weights, and refusing to run a layer that the files left without any."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -28,7 +29,9 @@ class Parameters:
         # The weights that, as far as is known, still hold their initial values.
         self._unfilled: dict[Storage, Filler] = {}
         for layer in self._layers:
-            if layer.fillers[0].spec.type != "bilinear":  # That one is meant to be final.
+            if (
+                layer.fillers and layer.fillers[0].spec.type != "bilinear"
+            ):  # That one is meant to be final.
                 self._unfilled.setdefault(layer.blobs[0].storage, layer.fillers[0])
         for layer in self._layers:
             if layer.spec.blobs:
@@ -49,6 +52,24 @@ class Parameters:
         del stored
         while matches:  # Each layer's copy in the file is freed as the next one is written.
             self._fill(*matches.pop(0))
+
+    def share_with(self, other: "Parameters") -> None:
+        """Use the very weights of another net's layers of the same names. Diffs stay apart."""
+        theirs: dict[Storage, Storage] = {}
+        for layer, twin in itertools.product(self._layers, other._layers):
+            if layer.name != twin.name:
+                continue
+            shapes = [[blob.shape for blob in x.blobs] for x in (layer, twin)]
+            if shapes[0] != shapes[1]:
+                raise ModelError(
+                    f"layer {layer.name!r} has weights of {shapes[0]} here, and of {shapes[1]} in "
+                    "the other net."
+                )
+            theirs.update(
+                (a.storage, b.storage) for a, b in zip(layer.blobs, twin.blobs, strict=True)
+            )
+        for blob in (blob for layer in self._layers for blob in layer.blobs):
+            blob.storage = theirs.get(blob.storage, blob.storage)
 
     def check_filled(self, layers: Iterable[Layer]) -> None:
         if complaint := self.complaint_about(layers):
@@ -80,7 +101,7 @@ class Parameters:
                 self._unfilled.pop(blob.storage, None)
 
     def _share(self) -> None:
-        """Give blobs that have one ``param { name }`` the memory of the first of them."""
+        """Give blobs that have one ``param { name }`` the values and diff of the first of them."""
         owners: dict[str, Blob] = {}
         for layer in self._layers:
             for blob, spec in zip(layer.blobs, layer.spec.param, strict=False):
@@ -91,7 +112,8 @@ class Parameters:
                         f"{self._structure.definition.locate(layer.spec)}: it shares the weight "
                         f"{spec.name!r} of shape {owner.shape}, but needs {blob.shape}."
                     )
-                blob.storage = owner.storage
+                if blob is not owner:
+                    blob.storage, blob.gradient.storage = owner.storage, owner.gradient.storage
 
 
 def _holds(blob: Blob, filler: Filler) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from hybridnet.errors import ModelError
 from hybridnet.layers import HostLayer, Layer, Source
-from hybridnet.net.structure import Structure
+from hybridnet.net.structure import Place, Structure
 
 
 class Stage:
@@ -34,24 +34,26 @@ class Route:
         self.layers, self.outputs = layers, outputs
         read = set(outputs).union(*(layer.bottom_names for layer in layers))
         self.feeds = [name for name in structure.feeds if name in read]
-        for layer in layers:
-            if layer.refusal:
-                raise ModelError(f"{structure.definition.locate(layer.spec)}: {layer.refusal}")
 
         self.steps: list[Stage | HostLayer] = []
         later = [layer for layer in layers if layer.type != "Input"]
-        for on_host, group in itertools.groupby(later, lambda x: isinstance(x, HostLayer)):
-            run = list(group)
+        for run in runs_of(later):
             later = later[len(run) :]
-            if on_host:
-                self.steps += [layer for layer in run if isinstance(layer, HostLayer)]
+            if isinstance(run[0], HostLayer):
+                self.steps.append(run[0])
             else:
                 read_later = itertools.chain(outputs, *(layer.bottom_names for layer in later))
                 self.steps.append(Stage(structure, run, read_later))
 
 
+def runs_of(layers: Iterable[Layer]) -> list[list[Layer]]:
+    """Group consecutive graph layers. Each host layer stands alone."""
+    groups = itertools.groupby(layers, lambda x: x if isinstance(x, HostLayer) else None)
+    return [list(group) for _, group in groups]
+
+
 def route_between(
-    structure: Structure, start: str | None, end: str | None, more_outputs: Sequence[str]
+    structure: Structure, start: Place, end: Place, more_outputs: Sequence[str]
 ) -> Route:
     """Take every layer from ``start`` to ``end``."""
     layers = structure.between(start, end)

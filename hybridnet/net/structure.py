@@ -1,14 +1,17 @@
-"""What never changes in a net: its layers, their wiring, and which blobs share memory."""
+"""What never changes in a net: its layers and blobs, their wiring, and what shares memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from hybridnet.blob import Blob
 from hybridnet.errors import HybridnetError, ModelError, UnknownNameError, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.formats.prototxt import Definition
-from hybridnet.layers import Layer, Source, create_layer
+from hybridnet.layers import HostLayer, Layer, Source, create_layer
 from hybridnet.net.trace import Trace
 from hybridnet.wiring import wire
+
+Place = str | int | None  # A layer's name or index; None is the net's first or last.
 
 
 class Structure:
@@ -17,16 +20,18 @@ class Structure:
         self.layers: list[Layer] = []
         # For each blob, the blob that owns its memory. A memory goes by its owner's name.
         self.memory_of: dict[str, str] = {}
+        self.blobs: dict[str, Blob] = {}
+        self.last_writer: dict[str, int] = {}  # For each memory, the index of a layer.
         unread: set[str] = set()
         trace = Trace(self.memory_of, {})
         for spec in wire(definition, phase, level, stages):
             with self.blaming(spec):
-                layer = create_layer(spec, definition.path)
+                layer = create_layer(spec, definition.path, len(self.layers))
                 layer.setup([trace.shapes[name] for name in layer.bottom_names])
-                for top in layer.top_names:
-                    owner = self.memory_of[layer.bottom_names[0]] if layer.shares_memory else top
-                    self.memory_of.setdefault(top, owner)
+                self._connect(layer)
                 trace.add(layer)
+            for name in layer.top_names:
+                self.blobs[name].resize(trace.shapes[name])
             self.layers.append(layer)
             unread.difference_update(layer.bottom_names)
             unread.update(spec.top)
@@ -35,6 +40,23 @@ class Structure:
         sources = [layer for layer in self.layers if isinstance(layer, Source)]
         self.feeds = [top for layer in sources for top in layer.top_names]
         self.inputs = [top for layer in sources if layer.type == "Input" for top in layer.top_names]
+
+    def _connect(self, layer: Layer) -> None:
+        for name in layer.top_names:
+            top = self.blobs.setdefault(name, Blob.zeros(()))
+            if layer.shares_memory:
+                bottom = self.blobs[layer.bottom_names[0]]
+                self.memory_of[name] = self.memory_of[layer.bottom_names[0]]
+                top.storage = bottom.storage
+                if layer.shares_diffs:
+                    top.gradient.storage = bottom.gradient.storage
+            else:
+                self.last_writer[self.memory_of.setdefault(name, name)] = layer.index
+        if isinstance(layer, HostLayer):
+            layer.connect(self.blobs_named(layer.bottom_names), self.blobs_named(layer.top_names))
+
+    def blobs_named(self, names: Iterable[str]) -> list[Blob]:
+        return [self.blobs[name] for name in names]
 
     @contextmanager
     def blaming(self, spec: schema.Message) -> Iterator[None]:
@@ -50,12 +72,14 @@ class Structure:
                 hint = did_you_mean(str(name), self.memory_of)
                 raise UnknownNameError(f"The net has no blob {name!r}.{hint}")
 
-    def between(self, start: str | None, end: str | None) -> tuple[Layer, ...]:
-        """Return the layers from one name to another, both included."""
+    def between(self, start: Place, end: Place) -> tuple[Layer, ...]:
+        """Return the layers from one to another, both included."""
         first = 0 if start is None else self._index(start)
         last = len(self.layers) - 1 if end is None else self._index(end)
         if first > last:
-            raise ModelError(f"The start, layer {start!r}, comes after the end, layer {end!r}.")
+            raise ModelError(
+                f"A pass cannot span layers {start!r} to {end!r}: they are in the other order."
+            )
         return tuple(self.layers[first : last + 1])
 
     def needed_for(self, layers: Sequence[Layer], blobs: Iterable[str]) -> tuple[Layer, ...]:
@@ -71,8 +95,10 @@ class Structure:
                 memories.update(self.memory_of[name] for name in layer.bottom_names)
         return tuple(reversed(needed))
 
-    def _index(self, name: str) -> int:
+    def _index(self, name: str | int) -> int:
         names = [layer.name for layer in self.layers]
+        if not isinstance(name, str) and name in range(len(names)):
+            return int(name)
         if name not in names:
             raise UnknownNameError(
                 f"The net has no layer {name!r}.{did_you_mean(str(name), names)}"

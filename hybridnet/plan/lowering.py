@@ -1,5 +1,6 @@
 """What every backend does on the way from an op to a kernel's parameters."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,7 +11,10 @@ from hybridnet.graph import Op, Strides, Value
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.schedule import Call, View
 from hybridnet.primitives.convolution import RESIDUAL, conv
-from hybridnet.primitives.movement import constant, reshape, stretched_strides
+from hybridnet.primitives.elementwise import scale_shift
+from hybridnet.primitives.indexing import scattered
+from hybridnet.primitives.movement import Ranges, constant, reshape, stretched_strides
+from hybridnet.primitives.reduction import reduce_sum
 from hybridnet.tensor import Shape
 
 
@@ -58,15 +62,79 @@ def linear_as_conv(value: Value, select: Callable[[Value], Value]) -> Value:
     return reshape(select(pointwise), value.shape)
 
 
+def as_line_sums(value: Value, longest: Callable[[int, int], int]) -> Value:
+    """Replace a ``reduce_sum`` by sums along the middle axis of (outer, length, inner).
+
+    A line of more than ``longest(outer, inner)`` is summed in pieces first, to share the work out.
+    """
+    (x, factors), axes = value.operands, value.attributes["axes"]
+    spanning = [(size, axis in axes) for axis, size in enumerate(x.shape) if size != 1]
+    runs = [
+        (math.prod(size for size, _ in run), is_summed)
+        for is_summed, run in itertools.groupby(spanning, lambda pair: pair[1])
+    ]
+    inner = 1
+    while runs:
+        length, is_summed = runs.pop()
+        outer = math.prod(size for size, _ in runs)
+        while is_summed and length != 1:
+            most = longest(outer, inner)
+            pieces = range(most, most // 8, -1) if length > 2 * most else ()
+            piece = next((n for n in pieces if length % n == 0), length)
+            length = length // piece if piece else 1
+            lines = (outer * length, piece, inner)
+            x = reduce_sum(reshape(x, lines), factors and reshape(factors, lines), axes=(1,))
+            factors = None
+        inner *= length
+    return reshape(scale_shift(x, factors or 1), value.shape)
+
+
+tabled_resampling = backend_op("resampled")  # Its operands are x and the table of taps.
+
+
+def with_table(value: Value) -> Value:
+    axis, taps = value.attributes["axis"], value.attributes["taps"]
+    return tabled_resampling(*value.operands, taps.table(), axis=axis, shape=value.shape)
+
+
+def lines_of(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """Return (outer, length, inner)."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def indexing_of(call: Call) -> dict[str, int]:
+    """Return the sizes of a gather, a scatter or a resampling. Indices name one of ``length``."""
+    (x, indices), attributes = call.value.operands, call.value.attributes
+    indexed, listed = (call.value, x) if call.value.op is scattered else (x, call.value)
+    outer, length, inner = lines_of(indexed.shape, attributes["axis"])
+    return {
+        "outer": outer,
+        "length": length,
+        "inner": inner,
+        "count": listed.shape[attributes["axis"]],
+        "shares_indices": indices.shape != listed.shape,
+        "adds": attributes.get("adds", False),
+        "taps": indices.shape[1] if call.value.op is tabled_resampling else 0,
+    }
+
+
+def frame_of(view: View, window: Ranges) -> list[View]:
+    """Split a view into the blocks round a window, and last the window itself."""
+    blocks = []
+    for axis, inside in enumerate(window):
+        blocks.append(view.narrowed(axis, 0, inside.start))
+        blocks.append(view.narrowed(axis, inside.stop, view.shape[axis] - inside.stop))
+        view = view.narrowed(axis, inside.start, len(inside))
+    return [*blocks, view]
+
+
 def padding_copies(call: Call) -> Iterator[tuple[View, View | None]]:
     """Split a ``padded`` call into (target, source) copies. An absent source is zeros."""
-    inner = call.out
-    for axis, (before, after) in enumerate(call.value.attributes["margins"]):
-        end = inner.shape[axis] - after
-        yield inner.narrowed(axis, 0, before), None
-        yield inner.narrowed(axis, end, after), None
-        inner = inner.narrowed(axis, before, end - before)
-    yield inner, call.operands[0]
+    sides = zip(call.value.attributes["margins"], call.out.shape, strict=True)
+    window = tuple(range(before, size - after) for (before, after), size in sides)
+    *margins, inside = frame_of(call.out, window)
+    yield from ((margin, None) for margin in margins)
+    yield inside, call.operands[0]
 
 
 def merged_axes(out: View, operands: Sequence[View | None]) -> list[tuple[int, Strides]]:
@@ -86,6 +154,12 @@ def window_of(call: Call) -> dict[str, Any]:
     """Return the sizes of a window that slides over channels-last images."""
     sizes = _window(call.value.operands[0].shape, call.out.shape, call.value.attributes)
     return sizes | {"out_pitch": call.out.strides[2]}
+
+
+def window_between(images: View | None, windows: View | None, call: Call) -> dict[str, Any]:
+    """The same, for the call of a gradient, whose output is not the window's."""
+    assert images is not None and windows is not None
+    return _window(images.shape, windows.shape, call.value.attributes)
 
 
 def window_of_columns(call: Call) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridnet.errors import ShapeError
-from hybridnet.graph import Value, rewrite
+from hybridnet.graph import Value, in_order, rewrite
 from hybridnet.host_memory import Memory
 from hybridnet.plan.backend import Target, Workspaces, backend_for
 from hybridnet.plan.rewrite import optimise
 from hybridnet.plan.schedule import Region, Schedule
+from hybridnet.primitives.movement import literal
 
 
 class StepTime(NamedTuple):
@@ -25,32 +26,42 @@ class StepTime(NamedTuple):
 class Plan:
     """Computes ``outputs`` from ``inputs`` and the values listed in ``constants``.
 
-    It holds no memory of its own, so threads can share it. ``for_constants`` makes a plan that
-    computes constants themselves, from the weights given as its inputs. With a ``region``, the one
-    output is written to that part of a larger array.
+    It holds no memory of its own, so threads can share it. Without ``inputs``, it computes
+    constants themselves, and takes their leaves as its inputs. With a ``region``, the one output is
+    written to that part of a larger array.
     """
 
     def __init__(
         self,
-        inputs: Sequence[Value],
+        inputs: Sequence[Value] | None,
         outputs: Sequence[Value],
         target: Target,
         *,
-        for_constants: bool = False,
         region: Region | None = None,
     ) -> None:
         self.target = target
-        backend = backend_for(target.device)
+        backend, for_constants = backend_for(target.device), inputs is None
         outputs = rewrite(
             outputs if for_constants else backend.arrange(optimise(outputs), target),
             lambda value, _: backend.select(value, target),
             constants_too=for_constants,
         )
+        if inputs is None:
+            inputs = [x for x in in_order(outputs) if x.op in (None, literal)]
+        self.inputs = inputs
         schedule = Schedule(inputs, outputs, not for_constants, region)
         self.constants = schedule.constants
         self._sizes = schedule.slot_sizes
         self._calls = schedule.calls
         self._executable = backend.load(schedule, target)
+        self._deriving: tuple[tuple[Value, ...], Plan] | None = None
+
+    def deriving(self, constants: tuple[Value, ...]) -> "Plan":
+        """Return a plan that computes some of this one's constants."""
+        if self._deriving is None or self._deriving[0] != constants:
+            # It is kept because training changes the same ones every time.
+            self._deriving = constants, Plan(None, constants, self.target)
+        return self._deriving[1]
 
     def bind(self, constants: Sequence[Memory]) -> Any:
         return self._executable.bind(constants)
@@ -73,8 +84,8 @@ class Plan:
         refused = self._executable.run(inputs, outputs, constants, workspaces, seconds)
         if refused is not None:
             value, _, _, label = self._calls[refused]
-            assert value.op is not None
-            raise ShapeError(f"layer {label!r}: {value.op.refusal}" if label else value.op.refusal)
+            assert value.op is not None and value.op.refusal is not None
+            raise ShapeError(f"layer {label!r}: " * bool(label) + value.op.refusal(value))
         if times is not None and seconds is not None:
             for (value, _, _, label), duration in zip(self._calls, seconds, strict=True):
                 assert value.op is not None

@@ -6,7 +6,8 @@ from hybridnet.graph import Value, rewrite
 from hybridnet.primitives import movement
 from hybridnet.primitives.convolution import RESIDUAL, conv, linear
 from hybridnet.primitives.elementwise import UNBOUNDED, affine, prelu, scale_shift
-from hybridnet.primitives.movement import permute, permuted, sliced
+from hybridnet.primitives.movement import padded, permute, permuted, sliced, unpermute
+from hybridnet.primitives.reduction import reduce_sum
 
 IsPrivate = Callable[[Value], bool]
 
@@ -15,6 +16,14 @@ def optimise(outputs: Sequence[Value]) -> list[Value]:
     for rule in (_sink_permutation, _fuse, _split_off_subsampling, _hoist_subsampling):
         outputs = rewrite(outputs, rule)
     return list(outputs)
+
+
+def final_permutations(values: Sequence[Value]) -> list[Sequence[int]]:
+    """Return the permutation that a plan would apply to each value last of all, just to store it."""
+    return [
+        x.attributes["order"] if x.op is permuted else range(len(x.shape))
+        for x in rewrite(values, _sink_permutation)
+    ]
 
 
 def _sink_permutation(value: Value, _: IsPrivate) -> Value:
@@ -26,24 +35,37 @@ def _sink_permutation(value: Value, _: IsPrivate) -> Value:
     assert value.op is not None
     if value.op is permuted:
         return permute(value.operands[0], value.attributes["order"])
-    if not (value.op.elementwise or value.op.along_axis or value.op is sliced):
+    if value.op is movement.reshaped:
+        return movement.reshape(value.operands[0], value.shape)
+    if not (value.op.elementwise or value.op.along_axis or value.op in (sliced, padded)):
         return value
     moved = [x for x in value.inputs if x.op is permuted and not x.is_constant]
-    if not moved:
+    if not moved or (largest := max(moved, key=lambda x: x.size)).size * 4 < _largest_size(value):
         return value
-    order = max(moved, key=lambda x: x.size).attributes["order"]
-    inverse = [order.index(axis) for axis in range(len(order))]
-    operands = [x and permute(x, inverse) for x in value.operands]
-    if value.op is sliced:
-        ranges = tuple(value.attributes["ranges"][axis] for axis in inverse)
-        return permute(value.replace(*operands, ranges=ranges), order)
-    changes = {"axis": order[value.attributes["axis"]]} if value.op.along_axis else {}
+    order = largest.attributes["order"]
+    changes = {}
+    for name, old in value.attributes.items():
+        if name in ("ranges", "margins"):
+            changes[name] = tuple(old[order.index(axis)] for axis in range(len(order)))
+        elif name in ("axis", "axes"):
+            changes[name] = order[old] if name == "axis" else tuple(sorted(order[i] for i in old))
+    operands = [x and unpermute(x, order) for x in value.operands]
     return permute(value.replace(*operands, **changes), order)
 
 
+def _largest_size(value: Value) -> int:
+    return max(x.size for x in value.inputs if not x.is_constant)
+
+
 def _fuse(value: Value, is_private: IsPrivate) -> Value:
-    """Absorb an affine op or a leaky ReLU into the op that produces its input."""
-    if value.op is prelu:
+    """Absorb an affine op or a leaky ReLU into the op before it, and a product into its sum."""
+    if value.op is reduce_sum:
+        term, factors = value.operands
+        if factors is None and term.op is affine and is_private(term) and _is_open(term):
+            x, factors, shift = term.operands
+            if shift is None and factors is not None and factors.shape == x.shape:
+                return value.replace(x, factors)
+    elif value.op is prelu:
         x, slope = value.inputs
         if x.op in (conv, linear) and is_private(x) and _is_open(x) and _is_per_channel(slope, x):
             return x.replace(*x.operands[:-1], _as_vector(slope, x))

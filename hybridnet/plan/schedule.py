@@ -142,10 +142,7 @@ class Schedule:
 
     def _add(self, value: Value, label: str) -> None:
         assert value.op is not None, f"{value.source} is not among the inputs"
-        if value.op.reads_strided:
-            operands = [x and self._views[x] for x in value.operands]
-        else:
-            operands = [x and self._dense(x, label) for x in value.operands]
+        operands = [x and self._operand(x, value, label) for x in value.operands]
         if value.op.view is not None:
             (x,) = operands
             offset, strides = value.op.view(x.shape, x.strides, **value.attributes)
@@ -158,6 +155,13 @@ class Schedule:
                     self._call(copied(part), place, [view], label)
         else:
             self._call(value, out, operands, label)
+
+    def _operand(self, x: Value, reader: Value, label: str) -> View:
+        assert reader.op is not None
+        view = self._views[x]
+        if reader.op.reads_strided or (reader.op.elementwise and _has_rows(view, reader.shape)):
+            return view
+        return self._dense(x, label)
 
     def _place_for(self, value: Value) -> View:
         return self._destinations.get(value) or View.dense(value.shape)
@@ -174,6 +178,16 @@ class Schedule:
     def _call(self, value: Value, out: View, operands: list[View | None], label: str) -> None:
         if out.size:
             self.calls.append(Call(value, out, operands, label))
+
+
+def _has_rows(view: View, shape: Shape) -> bool:
+    """Whether an element-wise kernel can read it as it lies: in runs, or one value to a run."""
+    steps = [
+        step * (n > 1)
+        for step, n, size in zip(view.strides, view.shape, shape, strict=True)
+        if size > 1
+    ]
+    return 0 < len(steps) <= 4 and steps[-1] <= 1 and min(steps) >= 0
 
 
 def _keeps_memory_order(value: Value) -> bool:
@@ -233,7 +247,7 @@ def _overwritable(call: Call) -> Buffer | None:
     assert call.value.op is not None
     index = call.value.op.overwrites
     view = None if index is None else call.operands[index]
-    if view is None or view.shape != call.out.shape:
+    if view is None or view.shape != call.out.shape or not view.is_dense:
         return None
     whole = view.size == view.buffer.size == call.out.buffer.size
     readers = sum(other is not None and other.buffer is view.buffer for other in call.operands)

@@ -63,9 +63,8 @@ class Weights:
         memory = empty_on(self.device, starts[-1])
         arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 
-        leaves = [x for x in in_order(values) if x.op in (None, literal)]
-        plan = Plan(leaves, values, user.target, for_constants=True)
-        plan.run([self._values_of(x) for x in leaves], arrays, plan.bind([]), Workspaces())
+        plan = user.deriving(tuple(values))
+        plan.run([self._values_of(x) for x in plan.inputs], arrays, plan.bind([]), Workspaces())
         self._derived.update(zip(values, arrays, strict=True))
 
     def _values_of(self, leaf: Value) -> Array:

@@ -62,7 +62,7 @@ def recipe_for(net: Net, feed: str, **changes: Unpack[Preprocessing]) -> Recipe:
 
 def source_layer(net: Net, feed: str) -> LayerParameter:
     """The definition of the layer that makes the input blob ``feed``."""
-    return next(layer.spec for layer in net.layers if feed in layer.spec.top)
+    return next(spec for spec in net.layer_specs if feed in spec.top)
 
 
 def _caffe_recipe(net: Net, feed: str, mean: NDArray[np.float32] | None) -> Recipe:

@@ -73,6 +73,13 @@ def _convolved(
     return _check_epilogue(out, *epilogue)
 
 
+def _windows(x: Array, kernel: Shape, stride: Pair, pad: Pads, dilation: Pair) -> Array:
+    x = np.pad(x, [(0, 0), pad[0::2], pad[1::2], (0, 0)])
+    reach = [(kernel[i] - 1) * dilation[i] + 1 for i in (0, 1)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (1, 2))
+    return windows[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
+
+
 @op(_convolved, flops=_flops, writes_pitched=True, overwrites=RESIDUAL)
 def conv(
     x: Array,
@@ -85,10 +92,7 @@ def conv(
     **bounds: float,
 ) -> Array:
     """Cross-correlation with weights of shape (outputs, inputs / groups, height, width)."""
-    x = np.pad(x, [(0, 0), pad[0::2], pad[1::2], (0, 0)])
-    reach = [(weights.shape[2 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (1, 2))
-    windows = windows[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
+    windows = _windows(x, weights.shape[2:], stride, pad, dilation)
     pairs = zip(np.split(windows, groups, 3), np.split(weights, groups), strict=True)
     y = np.concatenate([np.tensordot(a, b, ((3, 4, 5), (1, 2, 3))) for a, b in pairs], 3)
     return _epilogue(y, epilogue, bounds)
@@ -115,55 +119,37 @@ def multiply_transposed(x: Value, weights: Value, bias: Value | None = None) -> 
     return linear(x, weights, bias, None, None, **UNBOUNDED)
 
 
-def deconvolve(
+def convolve_to(
+    size: Sequence[int],
     x: Value,
     weights: Value,
-    bias: Value | None,
+    bias: Value | None = None,
     *,
-    stride: Pair,
-    pad: Pads,
-    dilation: Pair,
-    groups: int,
+    before: Sequence[int],
+    stride: Pair = (1, 1),
+    dilation: Pair = (1, 1),
+    groups: int = 1,
 ) -> Value:
-    """The transpose of ``conv``, with weights of shape (inputs, outputs / groups, height, width).
-
-    The outputs that share a position modulo the stride are a plain convolution with a share of
-    the taps. One convolution computes all those phases as channels, which are then interleaved.
-    """
-    require(len(weights.shape) == 4, f"cannot convolve with weights {weights.shape}.")
-    inputs, per_group, *kernel = weights.shape
-    require(inputs % groups == 0, f"{inputs} inputs do not split into {groups} groups.")
-    reach = [(kernel[i] - 1) * dilation[i] + 1 for i in (0, 1)]
-    size = [(x.shape[1 + i] - 1) * stride[i] + reach[i] - pad[i] - pad[2 + i] for i in (0, 1)]
-    require(min(size) > 0, f"the padding leaves nothing of an input of {x.shape[1]}x{x.shape[2]}.")
-    if stride != (1, 1):
-        weights, dilation = _spread_taps(weights, dilation), (1, 1)
-
-    taps = [-(-weights.shape[2 + i] // stride[i]) for i in (0, 1)]
-    margins = {2 + i: (0, taps[i] * stride[i] - weights.shape[2 + i]) for i in (0, 1)}
-    split = (groups, inputs // groups, per_group, taps[0], stride[0], taps[1], stride[1])
-    phases = movement.reshape(movement.pad(weights, margins), split)
-    phases = movement.permute(movement.flipped(phases, axes=(3, 5)), (0, 4, 6, 2, 1, 3, 5))
-    phases = movement.reshape(phases, (math.prod(phases.shape[:4]), *phases.shape[4:]))
-    if bias is not None:
-        bias = movement.reshape(bias, (groups, 1, per_group))
-        bias = movement.reshape(movement.repeat(bias, 1, math.prod(stride)), phases.shape[:1])
-
-    full = [(taps[i] - 1) * dilation[i] for i in (0, 1)]
-    y = convolve(x, phases, bias, pad=(*full, *full), dilation=dilation, groups=groups)
-    batch, height, width, _ = y.shape
-    y = movement.reshape(y, (batch, height, width, groups, *stride, per_group))
-    y = movement.permute(y, (0, 1, 4, 2, 5, 3, 6))
-    y = movement.reshape(y, (batch, height * stride[0], width * stride[1], groups * per_group))
-    return movement.take(y, {1 + i: range(pad[i], pad[i] + size[i]) for i in (0, 1)})
+    """Convolve to exactly that size, from a window that starts ``before`` the first pixel."""
+    kept, margins = {}, []
+    for i, length in enumerate(x.shape[1:3]):
+        end = (size[i] - 1) * stride[i] + (weights.shape[2 + i] - 1) * dilation[i] + 1 - before[i]
+        kept[1 + i] = range(length)[max(-before[i], 0) : max(end, 0)]
+        above = min(max(before[i], 0), end + before[i])
+        margins.append((above, end + before[i] - above - len(kept[1 + i])))
+    pad = (margins[0][0], margins[1][0], margins[0][1], margins[1][1])
+    window = {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
+    return convolve(movement.take(x, kept), weights, bias, **window)
 
 
-def _spread_taps(weights: Value, dilation: Pair) -> Value:
-    """Return the undilated kernel that has the same effect."""
-    a, b, height, width = weights.shape
-    spread = movement.reshape(weights, (a, b, height, 1, width, 1))
-    spread = movement.pad(spread, {3: (0, dilation[0] - 1), 5: (0, dilation[1] - 1)})
-    spread = movement.reshape(spread, (a, b, height * dilation[0], width * dilation[1]))
-    return movement.take(
-        spread, {2 + i: range(spread.shape[2 + i] - dilation[i] + 1) for i in (0, 1)}
-    )
+def _tap_sums(x: Shape, dy: Shape, *, kernel: Pair, rows: int, **window: Any) -> Shape:
+    out = _convolved(x, (x[3], 1, *kernel), None, None, None, groups=x[3], **window)
+    require(dy == out, f"{dy} is not the result of convolving {x}.")
+    return (dy[0], -(-dy[1] // rows), *kernel, dy[3])
+
+
+@op(_tap_sums)
+def tap_products(x: Array, dy: Array, *, kernel: Pair, rows: int, **window: Any) -> Array:
+    """What each band of ``rows`` output rows adds to a depthwise convolution's weight gradient."""
+    products = np.einsum("nhwcij,nhwc->nhijc", _windows(x, kernel, **window), dy)
+    return np.add.reduceat(products, range(0, dy.shape[1], rows), 1)

@@ -43,6 +43,29 @@ def maximum(x: Array, y: Array) -> Array:
 
 
 @_elementwise
+def greater(x: Array, y: Array) -> Array:
+    """1 or 0."""
+    return np.asarray(x > y, x.dtype)
+
+
+@_elementwise
+def gate(x: Array, key: Array, leak: Array | None, *, low: float, high: float) -> Array:
+    """x where the key lies strictly between the bounds; elsewhere x * leak, or 0."""
+    return np.where((low < key) & (key < high), x, x * (0 if leak is None else leak))
+
+
+@_elementwise
+def standardised(x: Array, mean: Array, inverse_deviation: Array) -> Array:
+    """The statistics are those of x itself, and its gradient takes that into account."""
+    return np.asarray((x - mean) * inverse_deviation)
+
+
+@_elementwise
+def divide(x: Array, y: Array) -> Array:
+    return np.asarray(x / y)
+
+
+@_elementwise
 def divide_no_nan(x: Array, y: Array) -> Array:
     """x / y, but 0 where y is 0."""
     return np.where(y == 0, 0, x / np.where(y == 0, 1, y))
@@ -66,6 +89,11 @@ def log(x: Array) -> Array:
 @_elementwise
 def sigmoid(x: Array) -> Array:
     return np.asarray(0.5 + 0.5 * np.tanh(x / 2))
+
+
+@_elementwise
+def softplus(x: Array) -> Array:
+    return np.asarray(np.logaddexp(0, x))
 
 
 @_elementwise
@@ -94,3 +122,22 @@ def scale_shift(x: Value, scale: Value | float = 1.0, shift: Value | float = 0.0
 
 def clamp(x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
     return affine(x, None, None, low=low, high=high)
+
+
+def subtract(x: Value, y: Value) -> Value:
+    return scale_shift(y, -1, x)
+
+
+def is_above(x: Value, threshold: float) -> Value:
+    return greater(x, constant(threshold, len(x.shape)))
+
+
+def where_between(
+    key: Value,
+    x: Value | float = 1.0,
+    low: float = -math.inf,
+    high: float = math.inf,
+    leak: Value | None = None,
+) -> Value:
+    x = x if isinstance(x, Value) else constant(x, len(key.shape))
+    return gate(x, key, leak, low=low, high=high)

@@ -144,6 +144,10 @@ def permute(x: Value, order: Sequence[int]) -> Value:
     return x if list(order) == sorted(order) else permuted(x, order=tuple(order))
 
 
+def unpermute(x: Value, order: Sequence[int]) -> Value:
+    return permute(x, [order.index(axis) for axis in range(len(order))])
+
+
 def take(x: Value, ranges: dict[int, range]) -> Value:
     """Keep a range of each given axis."""
     whole = tuple(map(range, x.shape))
@@ -170,6 +174,20 @@ def pad(x: Value, margins: dict[int, tuple[int, int]]) -> Value:
     return padded(x, margins=tuple(margins.get(axis, (0, 0)) for axis in range(len(x.shape))))
 
 
+def spread(x: Value, ranges: Ranges, shape: Shape) -> Value:
+    """The adjoint of slicing: put the values at those ranges, among zeros."""
+    for axis, indices in enumerate(ranges):
+        if indices.step > 1 and len(indices) > 1:
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            x = pad(
+                reshape(x, (*before, len(indices), 1, *after)), {axis + 1: (0, indices.step - 1)}
+            )
+            x = reshape(x, (*before, len(indices) * indices.step, *after))
+    starts = [indices.start for indices in ranges]
+    x = take(x, {i: range(min(x.shape[i], shape[i] - start)) for i, start in enumerate(starts)})
+    return pad(x, {i: (start, shape[i] - start - x.shape[i]) for i, start in enumerate(starts)})
+
+
 def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else joined(*parts, axis=axis)
 
@@ -179,8 +197,8 @@ def repeat(x: Value, axis: int, times: int) -> Value:
     if times == 1:
         return x
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = broadcast(reshape(x, (*before, size, 1, *after)), (*before, size, times, *after))
-    return reshape(spread, (*before, size * times, *after))
+    copies = broadcast(reshape(x, (*before, size, 1, *after)), (*before, size, times, *after))
+    return reshape(copies, (*before, size * times, *after))
 
 
 def channels_last(x: Value) -> Value:

@@ -1,4 +1,7 @@
-"""Pooling, on channels-last images."""
+"""Pooling over sliding windows, on channels-last images."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -7,10 +10,11 @@ from hybridnet.primitives.convolution import Pads, Pair
 from hybridnet.primitives.declaring import op, require
 from hybridnet.tensor import Shape
 
-_LOWEST = np.finfo(np.float32).min
+LOWEST = np.finfo(np.float32).min
+Area = tuple[slice, slice]
 
 
-def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, average: bool) -> Shape:
+def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, **_: bool) -> Shape:
     require(len(x) == 4, f"cannot pool {x}.")
     require(min(*kernel, *stride) > 0 and min(pad) >= 0, "sizes and strides must be positive.")
     require(
@@ -20,48 +24,76 @@ def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, aver
     return (x[0], *size, x[3])
 
 
-@op(_pooled, writes_pitched=True)
-def pool(x: Array, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, average: bool) -> Array:
-    """``size`` windows each way. An average counts the padding but not any overhang beyond it."""
-    out = np.empty((len(x), *size, x.shape[3]), x.dtype)
+def _windows(
+    x: Shape, kernel: Pair, stride: Pair, pad: Pads, size: Shape
+) -> Iterator[tuple[Shape, Area, int]]:
+    """Yield each window's place, its pixels, and its cells: padding counts, overhang does not."""
     for row, column in np.ndindex(size):
         top, left = row * stride[0] - pad[0], column * stride[1] - pad[1]
-        bottom = min(top + kernel[0], x.shape[1] + pad[2])
-        right = min(left + kernel[1], x.shape[2] + pad[3])
-        window = x[:, max(top, 0) : bottom, max(left, 0) : right]
-        if average:
-            out[:, row, column] = window.sum((1, 2)) / ((bottom - top) * (right - left))
+        bottom = min(top + kernel[0], x[1] + pad[2])
+        right = min(left + kernel[1], x[2] + pad[3])
+        area = slice(max(top, 0), bottom), slice(max(left, 0), right)
+        yield (row, column), area, (bottom - top) * (right - left)
+
+
+@op(_pooled, writes_pitched=True)
+def pool(x: Array, *, average: bool, **window: Any) -> Array:
+    """The maximum or the mean of ``size`` windows each way."""
+    out = np.empty(_pooled(x.shape, **window), x.dtype)
+    for place, area, cells in _windows(x.shape, **window):
+        pixels = x[:, *area]
+        out[:, *place] = (
+            pixels.sum((1, 2)) / cells
+            if average
+            else np.fmax.reduce(pixels, (1, 2), initial=LOWEST)
+        )
+    return out
+
+
+def check_numbered(x: Shape) -> None:
+    require(x[1] * x[2] <= 2**24, f"a float cannot number the pixels of a {x[1]}x{x[2]} image.")
+
+
+def _located(x: Shape, **window: Any) -> Shape:
+    out = _pooled(x, **window)
+    check_numbered(x)
+    return out
+
+
+def pixel_numbers(x: Shape) -> Array:
+    return np.arange(x[1] * x[2]).reshape(x[1:3])
+
+
+def first_maximum(x: Array, area: Area) -> Array:
+    """Return the number of a pixel for each image and channel; -1 if none is above the lowest."""
+    numbers = np.array([-1, *pixel_numbers(x.shape)[area].flat])
+    pixels = np.fmax(x[:, *area], LOWEST).reshape(len(x), len(numbers) - 1, x.shape[3])
+    return np.asarray(numbers[np.insert(pixels, 0, LOWEST, 1).argmax(1)])
+
+
+@op(_located)
+def pool_positions(x: Array, **window: Any) -> Array:
+    """Where in its image each window's first maximum lies."""
+    out = np.empty(_pooled(x.shape, **window), x.dtype)
+    for place, area, _ in _windows(x.shape, **window):
+        out[:, *place] = first_maximum(x, area)
+    return out
+
+
+def _unpooled(dy: Shape, positions: Shape | None, *, shape: Shape, **window: Any) -> Shape:
+    fits = dy == _pooled(shape, **window) and positions in (None, dy)
+    require(fits, f"{dy} is not the result of pooling {shape}.")
+    return shape
+
+
+@op(_unpooled)
+def pool_gradient(dy: Array, positions: Array | None, *, shape: Shape, **window: Any) -> Array:
+    """Send each window's value to its position; without positions, share it out evenly."""
+    dx = np.zeros(shape, dy.dtype)
+    for place, area, cells in _windows(shape, **window):
+        if positions is None:
+            share = 1 / max(cells, 1)
         else:
-            out[:, row, column] = np.fmax.reduce(window, (1, 2), initial=_LOWEST)
-    return out
-
-
-def _region_bins(x: Shape, regions: Shape, *, size: Pair, scale: float) -> Shape:
-    require(len(x) == 4 and min(size) > 0, f"cannot pool {x} into {size} bins.")
-    require(regions[1:] == (5,), f"regions are rows of 5 values, not {regions}.")
-    return (regions[0], *size, x[3])
-
-
-@op(_region_bins, refusal="a region names an image outside the batch, or has no finite corners.")
-def roi_pool(x: Array, regions: Array, *, size: Pair, scale: float) -> Array:
-    """The maximum over each bin of each (image, x1, y1, x2, y2); 0 for an empty bin."""
-
-    def bins(first: int, last: int, count: int) -> list[slice]:
-        # In float32, as in Caffe: it decides on which side of an edge a pixel falls.
-        step = np.float32(max(last - first + 1, 1)) / np.float32(count)
-        edges = np.arange(count + 1, dtype=np.float32) * step
-        starts, stops = np.floor(edges[:-1]), np.ceil(edges[1:])
-        return [
-            slice(max(first + int(start), 0), max(first + int(stop), 0))
-            for start, stop in zip(starts, stops, strict=True)
-        ]
-
-    out = np.zeros((len(regions), *size, x.shape[3]), x.dtype)
-    for index, region in enumerate(regions):
-        scaled = (region[1:].astype(np.float32) * np.float32(scale)).astype(np.float64)
-        x1, y1, x2, y2 = np.trunc(scaled + np.copysign(0.5, scaled)).astype(int)
-        for i, rows in enumerate(bins(y1, y2, size[0])):
-            for j, columns in enumerate(bins(x1, x2, size[1])):
-                if (window := x[int(region[0]), rows, columns]).size:
-                    out[index, i, j] = window.max((0, 1))
-    return out
+            share = pixel_numbers(shape)[area][..., None] == positions[:, *place, None, None]
+        dx[:, *area] += dy[:, *place, None, None] * share
+    return dx

@@ -1,10 +1,15 @@
-"""Ops that combine the values along one axis."""
+"""Ops that combine the values along an axis."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.elementwise import scale_shift
+from hybridnet.primitives.movement import reshape
 from hybridnet.tensor import Shape
 
 
@@ -13,14 +18,29 @@ def _same(x: Shape, *, axis: int) -> Shape:
     return x
 
 
-def _summed(x: Shape, *, axis: int) -> Shape:
-    return (*_same(x, axis=axis)[:axis], 1, *x[axis + 1 :])
+def _summed(x: Shape, factors: Shape | None, *, axes: Shape) -> Shape:
+    require(factors in (None, x), f"the shapes {x} and {factors} do not match.")
+    require(set(axes) <= set(range(len(x))), f"{x} does not have the axes {axes}.")
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x))
 
 
 @op(_summed, along_axis=True)
-def reduce_sum(x: Array, *, axis: int) -> Array:
-    """The axis stays, with size 1."""
-    return np.asarray(x.sum(axis, keepdims=True))
+def reduce_sum(x: Array, factors: Array | None, *, axes: Shape) -> Array:
+    """The axes stay, with size 1."""
+    return np.asarray((x if factors is None else x * factors).sum(axes, keepdims=True))
+
+
+def _ranked(x: Shape, *, axis: int, count: int) -> Shape:
+    size = _same(x, axis=axis)[axis]
+    require(0 < count <= size, f"cannot take the top {count} of {size} values.")
+    return (*x[:axis], count, *x[axis + 1 :])
+
+
+@op(_ranked, along_axis=True)
+def top_k(x: Array, *, axis: int, count: int) -> Array:
+    """The indices of the largest values, best first. A tie goes to the higher index."""
+    order = np.argsort(np.fmax(x, -np.inf), axis, kind="stable")
+    return np.asarray(np.flip(order, axis).take(range(count), axis), x.dtype)
 
 
 @op(_same, along_axis=True, overwrites=0)
@@ -34,8 +54,33 @@ def _normalised(x: Shape, *, window: int, **_: float) -> Shape:
     return _same(x, axis=0)
 
 
+@op(_normalised)
+def window_sum(x: Array, *, window: int) -> Array:
+    """The sum of each value and its neighbours along the last axis."""
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(window // 2, window // 2)])
+    return np.asarray(sliding_window_view(padded, window, -1).sum(-1))
+
+
 @op(_normalised, overwrites=0)
 def lrn(x: Array, *, window: int, alpha: float, beta: float, k: float) -> Array:
     """Local response normalisation along the last axis."""
-    squares = np.pad(x * x, [(0, 0)] * (x.ndim - 1) + [(window // 2, window // 2)])
-    return np.asarray(x * (k + alpha * sliding_window_view(squares, window, -1).sum(-1)) ** -beta)
+    return np.asarray(x * (k + alpha * window_sum.definition(x * x, window=window)) ** -beta)
+
+
+def sum_over(x: Value, axes: Iterable[int]) -> Value:
+    wanted = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
+    return reduce_sum(x, None, axes=wanted) if wanted else x
+
+
+def mean_over(x: Value, axes: Iterable[int]) -> Value:
+    total = sum_over(x, axes)
+    return scale_shift(total, total.size / max(x.size, 1))
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """The adjoint of broadcasting from that shape."""
+    return sum_over(x, (axis for axis, size in enumerate(shape) if size == 1))
+
+
+def sum_all(x: Value) -> Value:
+    return reshape(sum_over(x, range(len(x.shape))), ())

@@ -6,8 +6,10 @@ from hybridnet.device import kernels_for
 from hybridnet.host_memory import Array
 
 
-def surviving_boxes(boxes: Array, threshold: float, decay: float = 1.0) -> Array:
+def surviving_boxes(
+    boxes: Array, threshold: float, decay: float = 1.0, most: int | None = None
+) -> Array:
     """Return the indices of the boxes, given best first, that no better survivor overlaps."""
-    kept = np.empty(len(boxes), np.intp)
+    kept = np.empty(len(boxes), np.intp)[:most]
     boxes = np.ascontiguousarray(boxes, np.float32)
     return kept[: kernels_for("baseline").suppress(boxes, threshold, decay, kept)]

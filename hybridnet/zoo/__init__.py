@@ -25,7 +25,8 @@ def load(
 ) -> Net:
     """Return a trained net in the TEST phase: a hub model by name, or a prototxt with weights."""
     net = open_model(model, weights, device=device, precision=precision, threads=threads)
-    if not net.weights_paths and any(layer.blobs and not layer.spec.blobs for layer in net.layers):
+    layers = zip(net.layers, net.layer_specs, strict=True)
+    if not net.weights_paths and any(layer.blobs and not spec.blobs for layer, spec in layers):
         raise ModelError(f"{model} needs a weights file (--weights), or its results are random")
     return net
 

@@ -1,0 +1,21 @@
+"""Steps for ``indexing.pxi``."""
+
+from collections.abc import Iterator
+
+from hybridnet.cpu.steps import Step, core, kernel
+from hybridnet.cpu.walk import ITEM_VALUES
+from hybridnet.plan.lowering import ceil_div, indexing_of, tabled_resampling
+from hybridnet.plan.schedule import Call
+from hybridnet.primitives.indexing import gathered, scattered
+
+
+@kernel(gathered, scattered, tabled_resampling)
+def _indexing(call: Call, threads: int) -> Iterator[Step]:
+    assert call.value.op is not None
+    sizes = indexing_of(call)
+    outer, inner = sizes["outer"], sizes["inner"]
+    slices = min(ceil_div(2 * threads, outer), ceil_div(inner, 4 * core().lanes))
+    parts = outer * (slices if call.value.op is scattered else sizes["count"])
+    items = min(parts, ceil_div(max(call.out.size, call.value.operands[1].size), ITEM_VALUES))
+    bound = getattr(core(), call.value.op.name)({**sizes, "slices": slices, "items": items})
+    yield Step(bound, items, [call.out, *call.operands])

@@ -1,0 +1,89 @@
+"""Gradients of element-wise ops. Where it can, a rule reads the result, which outlives the input."""
+
+import math
+
+from hybridnet.gradients.reverse import Rule, gradient_of, no_gradient, rules
+from hybridnet.graph import Op, Value
+from hybridnet.primitives import elementwise as ew
+from hybridnet.primitives.elementwise import clamp, scale_shift, subtract, where_between
+from hybridnet.primitives.movement import constant
+from hybridnet.primitives.reduction import mean_over, sum_to
+
+Gradients = list[Value | None]
+
+
+def _broadcasting(op: Op, rule: Rule) -> None:
+    """Register a rule whose gradients have the result's shape."""
+
+    def summed(dy: Value, y: Value, *operands: Value | None, **attributes: float) -> Gradients:
+        gradients = zip(operands, rule(dy, y, *operands, **attributes), strict=False)
+        return [x and dx and sum_to(dx, x.shape) for x, dx in gradients]
+
+    rules[op] = summed
+
+
+def _affine(
+    dy: Value, y: Value, x: Value, scale: Value | None, _: Value | None, *, low: float, high: float
+) -> Gradients:
+    if (low, high) != (-math.inf, math.inf):
+        dy = where_between(y, dy, low, high)
+    return [scale_shift(dy, scale or 1), scale_shift(dy, x), dy]
+
+
+def _maximum(dy: Value, _: Value, a: Value, b: Value) -> Gradients:
+    a_wins = ew.greater(a, b)
+    return [where_between(a_wins, dy, low=0), where_between(a_wins, dy, high=1)]
+
+
+def _sign(x: Value) -> Value:
+    zero = constant(0, len(x.shape))
+    return subtract(ew.greater(x, zero), ew.greater(zero, x))
+
+
+def _power(dy: Value, _: Value, x: Value, *, exponent: float) -> Gradients:
+    if exponent == 0:
+        return []
+    lowered = x if exponent == 2 else ew.power(x, exponent=exponent - 1)
+    return [scale_shift(dy, scale_shift(lowered, exponent))]
+
+
+def _quotient(divide: Op) -> Rule:
+    return lambda dy, y, a, b: [divide(dy, b), scale_shift(divide(dy, b), scale_shift(y, -1))]
+
+
+_RULES: dict[Op, Rule] = {
+    ew.affine: _affine,
+    ew.prelu: lambda dy, y, x, slope: [
+        where_between(x, dy, low=0, leak=slope),
+        scale_shift(dy, clamp(x, high=0)),
+    ],
+    ew.maximum: _maximum,
+    ew.greater: no_gradient,
+    ew.gate: lambda dy, y, x, key, leak, **bounds: [
+        ew.gate(dy, key, leak, **bounds),
+        None,
+        scale_shift(subtract(dy, ew.gate(dy, key, None, **bounds)), x),
+    ],
+    ew.divide: _quotient(ew.divide),
+    ew.divide_no_nan: _quotient(ew.divide_no_nan),
+    ew.absolute: lambda dy, y, x: [scale_shift(dy, _sign(x))],
+    ew.exp: lambda dy, y, x: [scale_shift(dy, y)],
+    ew.log: lambda dy, y, x: [ew.divide(dy, x)],
+    ew.sigmoid: lambda dy, y, x: [scale_shift(scale_shift(dy, y), scale_shift(y, -1, 1))],
+    ew.softplus: lambda dy, y, x: [scale_shift(dy, ew.sigmoid(x))],
+    ew.tanh: lambda dy, y, x: [scale_shift(dy, scale_shift(scale_shift(y, -1), y, 1))],
+    ew.power: _power,
+}
+
+for _op, _rule in _RULES.items():
+    _broadcasting(_op, _rule)
+
+
+@gradient_of(ew.standardised)
+def _standardised(dy: Value, y: Value, x: Value, mean: Value, inverse: Value) -> Gradients:
+    axes = [axis for axis, size in enumerate(mean.shape) if size == 1]
+    drift, tilt = (
+        scale_shift(mean_over(term, axes), scale_shift(inverse, -1))
+        for term in (dy, scale_shift(dy, y))
+    )
+    return [scale_shift(dy, inverse, scale_shift(y, tilt, drift))]

@@ -1,0 +1,49 @@
+"""Gradients of the ops that combine values: sums, softmax, normalisation and pooling."""
+
+from typing import Any
+
+from hybridnet.gradients.reverse import gradient_of, no_gradient, rules
+from hybridnet.graph import Value
+from hybridnet.primitives import pooling, reduction, regions
+from hybridnet.primitives.elementwise import divide, power, scale_shift, subtract
+from hybridnet.primitives.movement import broadcast
+from hybridnet.primitives.reduction import sum_over, window_sum
+from hybridnet.tensor import Shape
+
+rules |= {
+    reduction.top_k: no_gradient,
+    pooling.pool_positions: no_gradient,
+    window_sum: lambda dy, y, x, window: [window_sum(dy, window=window)],
+    reduction.softmax: lambda dy, y, x, axis: [
+        scale_shift(subtract(dy, sum_over(scale_shift(dy, y), [axis])), y)
+    ],
+}
+
+
+@gradient_of(reduction.reduce_sum)
+def _sum(dy: Value, _: Value, x: Value, factors: Value | None, *, axes: Shape) -> list[Value]:
+    if factors is None:
+        return [broadcast(dy, x.shape)]
+    return [scale_shift(factors, dy), scale_shift(x, dy)]
+
+
+@gradient_of(reduction.lrn)
+def _lrn(
+    dy: Value, _: Value, x: Value, *, window: int, alpha: float, beta: float, k: float
+) -> list[Value]:
+    energy = scale_shift(window_sum(scale_shift(x, x), window=window), alpha, k)
+    direct = scale_shift(dy, power(energy, exponent=-beta))
+    through_neighbours = window_sum(divide(scale_shift(direct, x), energy), window=window)
+    return [scale_shift(scale_shift(through_neighbours, -2 * alpha * beta), x, direct)]
+
+
+@gradient_of(pooling.pool)
+def _pool(dy: Value, _: Value, x: Value, *, average: bool, **window: Any) -> list[Value]:
+    positions = None if average else pooling.pool_positions(x, **window)
+    return [pooling.pool_gradient(dy, positions, shape=x.shape, **window)]
+
+
+@gradient_of(regions.roi_pool)
+def _roi_pool(dy: Value, _: Value, x: Value, boxes: Value, **grid: Any) -> list[Value]:
+    compared = None if grid["position_sensitive"] else x
+    return [regions.roi_pool_gradient(dy, boxes, compared, shape=x.shape, **grid)]

@@ -1,0 +1,69 @@
+"""Faster R-CNN's region proposals."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybridnet.blob import Blob
+from hybridnet.host_memory import Array
+from hybridnet.layers.base import THREE, HostLayer
+from hybridnet.layers.registry import register_layer
+from hybridnet.primitives.declaring import require
+from hybridnet.primitives.suppression import surviving_boxes
+from hybridnet.tensor import Shape
+
+
+@register_layer("Proposal")
+class Proposal(HostLayer):
+    """Rows of 0 and four corners, from anchors' scores, their offsets and ``im_info``.
+
+    A second top has the scores.
+    """
+
+    param_field = "proposal_param"
+    bottom_counts, top_counts = THREE, range(1, 3)
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        ratios, scales = (
+            list(self.param.ratio) or [0.5, 1, 2],
+            list(self.param.scale) or [8, 16, 32],
+        )
+        self.check(
+            all(0 < x < math.inf for x in ratios + scales), "ratios and scales must be above 0."
+        )
+        widths = np.round(self.param.base_size / np.sqrt(ratios))
+        sizes = np.stack([widths, np.round(widths * ratios)], 1)
+        self._anchors = np.float32(sizes[:, None] * np.reshape(scales, (-1, 1))).reshape(-1, 2)
+
+    def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
+        (scores, offsets, info), count = bottom, len(self._anchors)
+        fits = len(scores) == 4 and scores[:2] == (1, 2 * count) and math.prod(info) >= 3
+        require(
+            fits and offsets == (1, 4 * count, *scores[2:]),
+            f"it takes (1, {2 * count}, H, W), (1, {4 * count}, H, W) and (1, 3), not {bottom}.",
+        )
+        return [(1, 5), (1, 1)][: len(self.top_names)]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        param, (height, width, scale) = self.param, bottom[2].read().flat[:3]
+        scores = bottom[0].read()[0, len(self._anchors) :].transpose(1, 2, 0).ravel()
+        boxes = self._decode(bottom[1].read()[0]).clip(0, [width - 1, height - 1] * 2)
+        best = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= param.min_size * scale).all(1))
+        best = best[np.argsort(-scores[best], kind="stable")[: param.pre_nms_topn or None]]
+        inclusive = boxes[best] + np.array([0, 0, 1, 1])
+        best = best[surviving_boxes(inclusive, param.nms_thresh, most=param.post_nms_topn or None)]
+        for blob, rows in zip(
+            top, (np.insert(boxes[best], 0, 0, 1), scores[best, None]), strict=False
+        ):
+            blob.overwrite(rows)
+
+    def _decode(self, offsets: Array) -> Array:
+        _, rows, columns = offsets.shape
+        offsets = offsets.transpose(1, 2, 0).reshape(rows, columns, -1, 4)
+        cells = np.stack(np.meshgrid(range(columns), range(rows)), -1)[:, :, None]
+        centres = np.float32(cells * self.param.feat_stride + self.param.base_size / 2)
+        centres = centres + offsets[..., :2] * self._anchors
+        with np.errstate(over="ignore"):  # Such a box is clipped to the image.
+            halves = np.exp(offsets[..., 2:]) * self._anchors / 2
+        return np.concatenate([centres - halves, centres + halves], -1).reshape(-1, 4)

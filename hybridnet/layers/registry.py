@@ -1,0 +1,50 @@
+"""The layer types by name."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hybridnet.errors import ModelError, did_you_mean
+from hybridnet.formats import schema
+from hybridnet.formats.forks import fork_hint
+from hybridnet.layers import python
+from hybridnet.layers.base import Layer
+
+_LayerType = TypeVar("_LayerType", bound=type[Layer | python.Layer])
+
+_registry: dict[str, Any] = {"Python": python.PythonLayer}
+
+
+def register_layer(*names: str) -> Callable[[_LayerType], _LayerType]:
+    """Make a class the layer of these types: a `GraphLayer`, or a `Layer` as pycaffe has them."""
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError('register_layer takes the names of types: @register_layer("MyType").')
+
+    def register(layer_type: _LayerType) -> _LayerType:
+        if not issubclass(layer_type, Layer | python.Layer):
+            raise ModelError(f"{layer_type} must derive from hybridnet.Layer or GraphLayer.")
+        _registry.update(dict.fromkeys(names, layer_type))
+        return layer_type
+
+    return register
+
+
+def layer_type_list() -> list[str]:
+    return sorted(_registry)
+
+
+def create_layer(spec: schema.Message, model_path: Path | None, index: int) -> Layer:
+    if (layer_type := _registry.get(spec.type)) is None:
+        hint = fork_hint(spec.type) or did_you_mean(spec.type, _registry)
+        raise ModelError(f"hybridnet has no layer type {spec.type!r}.{hint}")
+    if issubclass(layer_type, python.Layer):
+        return python.PythonLayer(spec, model_path, index, layer_type)
+    layer: Layer = layer_type(spec, model_path, index)
+    for end, names, counts in (
+        ("bottom", layer.bottom_names, layer.bottom_counts),
+        ("top", layer.top_names, layer.top_counts),
+    ):
+        if len(names) not in counts:
+            allowed = " or ".join(map(str, counts)) if len(counts) < 4 else f"{counts[0]} or more"
+            raise ModelError(f"it has {len(names)} {end}(s), but {spec.type} takes {allowed}.")
+    return layer
