@@ -15,10 +15,10 @@ import torch
 
 import hybridnet as hn
 from bench import nets, pytorch
-from bench.graph import INPUT, OUTPUT, Array
+from bench.graph import INPUT, OUTPUT, Array, Graph
 
 DEVICE = "cuda:0"
-ROUNDS, CALLS = 5, 20
+ROUNDS, CALLS = 5, 10
 # On log-probabilities, against PyTorch in float32.
 TOLERANCES = {"fp32": 1e-3, "tf32": 5e-2, "bf16": 5e-1}
 
@@ -31,12 +31,12 @@ def hybridnet_run(files: tuple[Path, Path], images: Array, precision: str) -> Ru
     return lambda: net.forward()[OUTPUT].copy()
 
 
-def pytorch_runs(name: str, images: Array, precision: str) -> tuple[Run, Run]:
+def pytorch_runs(net: Graph, images: Array, precision: str) -> tuple[Run, Run]:
     """Return eager PyTorch, and PyTorch under a CUDA graph."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    forward = pytorch.as_function(nets.build(name), DEVICE, dtype)
+    forward = pytorch.as_function(net, DEVICE, dtype)
     x = pytorch.placed(torch.from_numpy(images), DEVICE, dtype)
     for _ in range(3):  # cuDNN chooses its kernels, which it cannot do in a capture.
         forward(x)
@@ -51,11 +51,11 @@ def pytorch_runs(name: str, images: Array, precision: str) -> tuple[Run, Run]:
     return lambda: forward(x).cpu().numpy(), replay
 
 
-def race(name: str, files: tuple[Path, Path], batch: int) -> None:
-    images = nets.images((batch, *nets.build(name).input.shape), seed=0)
-    expected = np.log(pytorch_runs(name, images, "fp32")[0]()).ravel()
+def race(name: str, net: Graph, files: tuple[Path, Path], batch: int) -> None:
+    images = nets.images((batch, *net.input.shape), seed=0)
+    expected = np.log(pytorch_runs(net, images, "fp32")[0]()).ravel()
     for precision, tolerance in TOLERANCES.items():
-        runs = hybridnet_run(files, images, precision), *pytorch_runs(name, images, precision)
+        runs = hybridnet_run(files, images, precision), *pytorch_runs(net, images, precision)
         for run in runs:
             np.testing.assert_allclose(np.log(run()).ravel(), expected, 0, tolerance)
         rounds = [[timeit.timeit(run, number=CALLS) / CALLS for run in runs] for _ in range(ROUNDS)]
@@ -69,7 +69,7 @@ def race(name: str, files: tuple[Path, Path], batch: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=["resnet50"], help=", ".join(nets.SUITE))
+    parser.add_argument("nets", nargs="*", default=nets.SUITE, help=", ".join(nets.SUITE))
     parser.add_argument("--batch", type=int, nargs="+", default=[1, 64])
     args = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median ms per batch.\n")
@@ -77,9 +77,9 @@ def main() -> None:
     print("|---|--:|---|--:|--:|--:|--:|--:|")
     for name in args.nets:
         with tempfile.TemporaryDirectory() as folder:
-            files = nets.write_caffe(name, Path(folder))
+            net, files = nets.build(name), nets.write_caffe(name, Path(folder))
             for batch in args.batch:
-                race(name, files, batch)
+                race(name, net, files, batch)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,25 @@
 """Choosing how to compute each convolution, from its shapes and the precision alone."""
 
+import math
+
+from hybridnet.cuda import winograd
 from hybridnet.cuda.convolution import depthwise, gemv
 from hybridnet.cuda.elementwise import rounded_to_tf32
 from hybridnet.cuda.implicit_gemm import implicit_gemm
+from hybridnet.cuda.packing import in_bf16_pairs, in_fours
 from hybridnet.cuda.reduction import separate_lrn
+from hybridnet.cuda.steps import MOST_VALUES
 from hybridnet.graph import Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.lowering import computed_by, linear_as_conv
 from hybridnet.primitives.convolution import conv, linear
-from hybridnet.primitives.movement import copied, pad, permute, reshape, sliced
+from hybridnet.primitives.movement import permute
 from hybridnet.primitives.reduction import lrn
 
 _FEW_OUTPUTS = 8  # In a group. Any more, and a tile that is mostly empty is still faster.
 _FEW_PIXELS = 4
+_FEWEST_PATCHES = 32  # Any fewer, and reading Winograd's larger weights takes the time saved.
+_FEWEST_PRODUCTS = 28  # For each value that Winograd transforms.
 
 
 def select(value: Value, target: Target) -> Value:
@@ -28,24 +35,30 @@ def select(value: Value, target: Target) -> Value:
 def _select_conv(value: Value, precision: str) -> Value:
     (x, weights), groups = value.operands[:2], value.attributes["groups"]
     outputs, _, *kernel = weights.shape
+    if precision == "fp32" and _suits_winograd(value):
+        return winograd.by_transforms(value, lambda product: _select_conv(product, precision))
     if groups > 1 and outputs // groups <= _FEW_OUTPUTS:
         return computed_by(depthwise, value, x, permute(weights, (2, 3, 1, 0)))
-    x, weights = _in_fours(x, groups), _in_fours(permute(weights, (0, 2, 3, 1)), 1)
+    x, weights = in_fours(x, groups), in_fours(permute(weights, (0, 2, 3, 1)), 1)
     is_dense = kernel == [1, 1] and groups == 1 and x.shape[:3] == value.shape[:3]
     if is_dense and not any(value.attributes["pad"]) and value.size <= _FEW_PIXELS * outputs:
         return computed_by(gemv, value, x, weights)
     if precision == "tf32":
         weights = rounded_to_tf32(weights, shape=weights.shape)
+    elif precision == "bf16":
+        weights = in_bf16_pairs(weights)
     return computed_by(implicit_gemm, value, x, weights, precision=precision)
 
 
-def _in_fours(x: Value, groups: int) -> Value:
-    """Make each group's channels start on a multiple of 16 bytes."""
-    *pixels, channels = x.shape
-    if missing := -(channels // groups) % 4:
-        by_group = pad(reshape(x, (*pixels, groups, channels // groups)), {4: (0, missing)})
-        return reshape(by_group, (*pixels, channels + groups * missing))
-    source = x
-    while source.op is not None and source.op.view and source.op is not sliced:
-        source = source.operands[0]
-    return copied(x) if source.op is sliced else x  # A slice may start anywhere.
+def _suits_winograd(value: Value) -> bool:
+    """Only float32 gains: tensor cores wait for memory, and their rounding would be amplified."""
+    attributes, (outputs, inputs, *kernel) = value.attributes, value.operands[1].shape
+    if kernel != [3, 3] or not attributes["stride"] == attributes["dilation"] == (1, 1):
+        return False
+    patches, channels = math.prod(winograd.patch_grid(value.shape)), inputs * attributes["groups"]
+    return bool(
+        patches >= _FEWEST_PATCHES
+        and inputs * outputs >= _FEWEST_PRODUCTS * (channels + outputs)
+        and patches * winograd.AREA * (max(channels, outputs) + 4 * attributes["groups"])
+        <= MOST_VALUES
+    )

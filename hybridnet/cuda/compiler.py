@@ -18,9 +18,11 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import types
 from numba.cuda.extending import register_jitable
 
-from hybridnet.cuda import intrinsics, language  # noqa: F401 (intrinsics registers)
+from hybridnet.cuda import intrinsics, language
 from hybridnet.cuda.language import THREADS, Kernel, cuda, kernel_names
 from hybridnet.formats.atomic import atomic_write
+
+HOPPER = (9, 0)  # No other has warpgroup products. From here on, kernels can overlap.
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _lock = threading.Lock()
@@ -43,17 +45,30 @@ def _type_of(value: Any) -> Any:
 
 def to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]) -> str:
     # Few enough registers for two blocks at once, so that one hides the other's waits.
-    bounds = THREADS, 1 if kernel in language.needs_all_registers else 2
+    bounds = THREADS, language.blocks_at_once.get(kernel, 2)
     with _lock:
         while language.device_functions:
             register_jitable(forceinline=True)(language.device_functions.pop())
-        ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=bounds)
+        target = (*capability, "a") if capability == HOPPER else capability
+        ptx, _ = cuda.compile_ptx(kernel, signature, cc=target, launch_bounds=bounds)
+    if capability >= HOPPER:  # Rounding ties to even is then one instruction, where away is three.
+        ptx = _overlapping(ptx).replace("cvt.rna.tf32", "cvt.rn.tf32")
     return str(ptx)
 
 
-def assemble(ptx: str, capability: tuple[int, int]) -> tuple[Compiled, str]:
+def _overlapping(ptx: str) -> str:
+    """Let a kernel be launched while the one before it is still flushing its writes."""
+    wait = "griddepcontrol.wait;"
+    if intrinsics.WAITING_PLACE in ptx:
+        return ptx.replace(intrinsics.WAITING_PLACE, wait)
+    body = ptx.index("{", ptx.index(".entry")) + 1
+    return ptx[:body] + wait + ptx[body:]
+
+
+def assemble(ptx: str) -> tuple[Compiled, str]:
     """Return the machine code, and the assembler's report of registers and spills."""
-    options = LinkerOptions(arch="sm_{}{}".format(*capability), verbose=True, ptxas_options=["-v"])
+    (architecture,) = re.findall(r"\.target (\w+)", ptx)
+    options = LinkerOptions(arch=architecture, verbose=True, ptxas_options=["-v"])
     linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
     cubin = bytes(linker.link("cubin").code)
     (entry,) = re.findall(r"\.entry (\w+)", ptx)
@@ -69,7 +84,7 @@ def compiled(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, 
         if hashlib.sha256(content).digest() == digest:  # The driver trusts a cubin's own sizes.
             entry, _, cubin = content.partition(b"\n")
             return Compiled(entry.decode(), cubin)
-    result, _ = assemble(to_ptx(kernel, signature, capability), capability)
+    result, _ = assemble(to_ptx(kernel, signature, capability))
     content = result.entry.encode() + b"\n" + result.cubin
     with suppress(OSError):  # A read-only home only costs time.
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hybridnet.cuda.epilogue import Epilogue, finish
+from hybridnet.cuda.epilogue import Epilogue, bias_and_slope, finish, residual_of, store_activated
 from hybridnet.cuda.language import (
     THREADS,
+    VECTOR_ALIGNMENT,
     ZERO,
+    ZEROS,
     Divisor,
     Kernel,
     Operands,
+    add4,
     cuda,
     device_function,
     divide,
@@ -18,9 +21,10 @@ from hybridnet.cuda.language import (
     int32,
     load4,
     specialised,
+    store4,
 )
 from hybridnet.cuda.reduction import gather
-from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
 from hybridnet.plan.lowering import ceil_div, convolution_op, window_of
 from hybridnet.plan.schedule import Call
@@ -29,6 +33,7 @@ depthwise = convolution_op("depthwise")
 gemv = convolution_op("gemv")
 
 _WARP = 32
+_STRIP = 4  # Pixels.
 
 
 class Depthwise(NamedTuple):
@@ -58,12 +63,74 @@ def convolve_value(operands: Operands, p: Depthwise, index: int) -> None:
     finish(operands, p.epilogue, pixel, channel, total)
 
 
+class Strips(NamedTuple):
+    total: int
+    window: Window
+    epilogue: Epilogue
+    strips_down: Divisor
+
+
+@specialised
+def depthwise_3x3(stride: int) -> Kernel:
+    """A thread has four channels of a few pixels, one above another, which share their loads."""
+    lines = (_STRIP - 1) * stride + 3
+    sum_count, input_count = 4 * _STRIP, 4 * lines
+
+    def convolve_strip(operands: Operands, p: Strips) -> None:
+        sums = cuda.local.array(sum_count, float32, VECTOR_ALIGNMENT)
+        inputs = cuda.local.array(input_count, float32, VECTOR_ALIGNMENT)
+        w, e, index = p.window, p.epilogue, int32(cuda.grid(1))
+        if index >= p.total:
+            return
+        rest, channel = divide(int32(4 * index), w.out_channels)
+        rest, column = divide(rest, w.out_width)
+        image, strip = divide(rest, p.strips_down)
+        row, width = int32(strip * _STRIP), w.out_width.value
+        pixel = int32((image * w.out_height.value + row) * width + column)
+        count = int32(w.out_height.value - row)
+        for i in range(_STRIP):
+            store4(
+                sums, 4 * i, residual_of(operands, e, pixel + min(i, count - 1) * width, channel)
+            )
+        for across in range(3):
+            x = int32(column * stride - w.pad[1] + across)
+            for line in range(lines):
+                y = int32(row * stride - w.pad[0] + line)
+                at = offset_of(w, image, y, x, channel)
+                store4(inputs, 4 * line, load4(operands[1], at) if is_inside(w, y, x) else ZEROS)
+            for down in range(3):
+                b = load4(operands[2], (3 * down + across) * w.channels + channel)
+                for i in range(_STRIP):
+                    a = load4(inputs, 4 * (i * stride + down))
+                    products = a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]
+                    store4(sums, 4 * i, add4(load4(sums, 4 * i), products))
+        terms = bias_and_slope(operands, e, channel)
+        for i in range(_STRIP):
+            if i < count:
+                store_activated(operands, e, pixel + i * width, channel, load4(sums, 4 * i), terms)
+
+    return convolve_strip
+
+
 @kernel(depthwise)
 def _depthwise(call: Call, setting: Setting) -> Iterator[Launch]:
-    window, groups = Window.of(window_of(call)), call.value.attributes["groups"]
-    inputs, outputs = window.channels // groups, Divisor.of(call.out.shape[3] // groups)
-    sizes = Depthwise(call.value.size, window, Epilogue.of(call), inputs, outputs)
-    yield setting.for_each(convolve_value, [call.out, *call.operands], sizes)
+    w, groups = Window.of(window_of(call)), call.value.attributes["groups"]
+    batch, height, width, channels = call.out.shape
+    operands, epilogue = [call.out, *call.operands], Epilogue.of(call, channels)
+    is_usual = (w.kernel, w.dilation) == ((3, 3), (1, 1)) and w.stride in ((1, 1), (2, 2))
+    if (
+        is_usual
+        and groups == w.channels == channels
+        and epilogue.is_aligned
+        and are_aligned(operands)
+    ):
+        down = ceil_div(height, _STRIP)
+        strips = Strips(batch * down * width * channels // 4, w, epilogue, Divisor.of(down))
+        yield Launch(depthwise_3x3(w.stride[0]), ceil_div(strips.total, THREADS), operands, strips)
+    else:
+        outputs = Divisor.of(channels // groups)
+        sizes = Depthwise(call.value.size, w, epilogue, w.channels // groups, outputs)
+        yield setting.for_each(convolve_value, operands, sizes)
 
 
 class Gemv(NamedTuple):
@@ -98,6 +165,8 @@ def dot_products() -> Kernel:
 @kernel(gemv)
 def _gemv(call: Call, setting: Setting) -> Iterator[Launch]:
     outputs, *window = call.value.operands[1].shape
-    sizes = Gemv(call.value.size, Epilogue.of(call), math.prod(window), Divisor.of(outputs))
+    sizes = Gemv(
+        call.value.size, Epilogue.of(call, outputs), math.prod(window), Divisor.of(outputs)
+    )
     blocks = ceil_div(sizes.total * _WARP, THREADS)
     yield Launch(dot_products(), blocks, [call.out, *call.operands], sizes)

@@ -17,7 +17,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from hybridnet.cuda import exchange
-from hybridnet.cuda.compiler import compiled, signature_of
+from hybridnet.cuda.compiler import HOPPER, compiled, signature_of
 from hybridnet.cuda.language import THREADS
 from hybridnet.cuda.steps import Launch, flattened, place_of
 from hybridnet.errors import DeviceError
@@ -33,11 +33,11 @@ _CACHED_GRAPHS = 8
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *results = function(*arguments)
+    if not status:
+        return results[0] if results else None
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise DeviceError("The GPU is out of memory. Use a smaller batch or input.")
-    if status != cu.CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"The GPU's driver reported {status.name} in {function.__name__}.")
-    return results[0] if results else None
+    raise DeviceError(f"The GPU's driver reported {status.name} in {function.__name__}.")
 
 
 def gpu_count() -> int:
@@ -65,6 +65,8 @@ class Gpu:
 
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
         self.capability, self.multiprocessors = (major, minor), attribute("MULTIPROCESSOR_COUNT")
+        self.has_warpgroups = self.capability == HOPPER
+        self._most_shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         model = _call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         self.description = (
             f"{model}, compute capability {major}.{minor}, {self.multiprocessors} multiprocessors, "
@@ -162,7 +164,11 @@ class Gpu:
         if key not in self._functions:
             entry, cubin = compiled(*key, self.capability)
             module = _call(cu.cuModuleLoadData, cubin)
-            self._functions[key] = _call(cu.cuModuleGetFunction, module, entry.encode())
+            function = _call(cu.cuModuleGetFunction, module, entry.encode())
+            if launch.shared_size:
+                limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                _call(cu.cuFuncSetAttribute, function, limit, self._most_shared_bytes)
+            self._functions[key] = function
         return self._functions[key]
 
 
@@ -224,7 +230,7 @@ class _Program:
         self._pointer_cells, self._slots, self._offsets = np.array(pointers, int).reshape(-1, 3).T
         self._arguments = self._cells.ctypes.data + 8 * np.arange(len(cells), dtype=np.int64)
         self._launches = [
-            (function, launch.blocks, self._arguments.ctypes.data + 8 * first)
+            (function, _configuration(launch), self._arguments.ctypes.data + 8 * first)
             for function, launch, first in zip(functions, launches, firsts, strict=True)
         ]
 
@@ -262,9 +268,23 @@ class _Program:
         self, addresses: Sequence[int], stream: Any, after_each: Callable[[], None] = lambda: None
     ) -> None:
         self._cells[self._pointer_cells] = np.take(addresses, self._slots) + 4 * self._offsets
-        for function, blocks, arguments in self._launches:
-            _call(cu.cuLaunchKernel, function, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments, 0)
+        for function, configuration, arguments in self._launches:
+            configuration.hStream = stream
+            # Only within a graph, where the kernel before is one of ours.
+            configuration.numAttrs = int(stream is not _STREAM and self._gpu.capability >= HOPPER)
+            _call(cu.cuLaunchKernelEx, configuration, function, arguments, 0)
             after_each()
+
+
+def _configuration(launch: Launch) -> Any:
+    early_start = cu.CUlaunchAttribute()
+    early_start.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early_start.value.programmaticStreamSerializationAllowed = 1
+    c = cu.CUlaunchConfig()
+    c.gridDimX, c.gridDimY, c.gridDimZ = launch.blocks, 1, 1
+    c.blockDimX, c.blockDimY, c.blockDimZ = THREADS, 1, 1
+    c.sharedMemBytes, c.attrs = 4 * launch.shared_size, [early_start]
+    return c
 
 
 def _bits_of(number: Any) -> int:

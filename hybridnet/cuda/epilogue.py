@@ -7,20 +7,19 @@ from typing import NamedTuple
 
 from hybridnet.cuda.elementwise import clamp, leak
 from hybridnet.cuda.language import (
-    ZERO,
+    ZEROS,
     Float,
     Operands,
     Quad,
+    add4,
     device_function,
     float32,
     int32,
     load4,
     store4,
 )
-from hybridnet.cuda.steps import place_of
+from hybridnet.cuda.steps import are_aligned
 from hybridnet.plan.schedule import Call
-
-_ZEROS = (ZERO, ZERO, ZERO, ZERO)
 
 
 class Epilogue(NamedTuple):
@@ -31,13 +30,13 @@ class Epilogue(NamedTuple):
     high: Float
     channels: int
     out_pitch: int
-    is_aligned: bool  # Every four channels of a group start on a multiple of 16 bytes.
+    is_aligned: bool  # Every four channels of a run start on a multiple of 16 bytes.
 
     @classmethod
-    def of(cls, call: Call) -> "Epilogue":
+    def of(cls, call: Call, run: int) -> "Epilogue":
+        """The kernel takes channels in fours from each multiple of ``run``."""
         (bias, residual, slope), attributes = call.operands[2:], call.value.attributes
         channels, pitch = call.out.shape[3], call.out.strides[2]
-        starts = (place_of(x)[1] for x in (call.out, bias, residual, slope))
         return cls(
             bias is not None,
             residual is not None,
@@ -46,13 +45,8 @@ class Epilogue(NamedTuple):
             float32(attributes["high"]),
             channels,
             pitch,
-            all(n % 4 == 0 for n in (channels // attributes["groups"], pitch, *starts)),
+            are_aligned([call.out, bias, residual, slope], run, pitch),
         )
-
-
-@device_function
-def activate(e: Epilogue, x: Float, slope: Float) -> Float:
-    return leak(x, slope) if e.has_slope else clamp(x, e.low, e.high)
 
 
 @device_function
@@ -61,28 +55,45 @@ def finish(operands: Operands, e: Epilogue, pixel: int, channel: int, x: Float) 
         x += operands[3][channel]
     if e.has_residual:
         x += operands[4][int32(pixel * e.channels + channel)]
-    slope = operands[5][channel] if e.has_slope else ZERO
-    operands[0][int32(pixel * e.out_pitch + channel)] = activate(e, x, slope)
+    x = leak(x, operands[5][channel]) if e.has_slope else clamp(x, e.low, e.high)
+    operands[0][int32(pixel * e.out_pitch + channel)] = x
+
+
+# The output may be the residual, so the compiler moves no load above a store. Kernels that finish
+# several aligned quads call these three themselves, all the loads first.
 
 
 @device_function
-def add4(a: Quad, b: Quad) -> Quad:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+def bias_and_slope(operands: Operands, e: Epilogue, channel: int) -> tuple[Quad, Quad]:
+    bias = load4(operands[3], channel) if e.has_bias else ZEROS
+    return bias, load4(operands[5], channel) if e.has_slope else ZEROS
+
+
+@device_function
+def residual_of(operands: Operands, e: Epilogue, pixel: int, channel: int) -> Quad:
+    return load4(operands[4], pixel * e.channels + channel) if e.has_residual else ZEROS
+
+
+@device_function
+def store_activated(
+    operands: Operands, e: Epilogue, pixel: int, channel: int, x: Quad, terms: tuple[Quad, Quad]
+) -> None:
+    x, s = add4(x, terms[0]), terms[1]
+    if e.has_slope:
+        x = leak(x[0], s[0]), leak(x[1], s[1]), leak(x[2], s[2]), leak(x[3], s[3])
+    else:
+        a, b = clamp(x[0], e.low, e.high), clamp(x[1], e.low, e.high)
+        x = a, b, clamp(x[2], e.low, e.high), clamp(x[3], e.low, e.high)
+    store4(operands[0], pixel * e.out_pitch + channel, x)
 
 
 @device_function
 def finish4(operands: Operands, e: Epilogue, pixel: int, channel: int, count: int, x: Quad) -> None:
     """Finish up to four neighbouring channels."""
-    if not e.is_aligned:
+    if e.is_aligned:
+        x = add4(x, residual_of(operands, e, pixel, channel))
+        store_activated(operands, e, pixel, channel, x, bias_and_slope(operands, e, channel))
+    else:
         for i in range(4):
             if i < count:
                 finish(operands, e, pixel, channel + i, x[i])
-        return
-    if e.has_bias:
-        x = add4(x, load4(operands[3], channel))
-    if e.has_residual:
-        x = add4(x, load4(operands[4], pixel * e.channels + channel))
-    s = load4(operands[5], channel) if e.has_slope else _ZEROS
-    a, b = activate(e, x[0], s[0]), activate(e, x[1], s[1])
-    c, d = activate(e, x[2], s[2]), activate(e, x[3], s[3])
-    store4(operands[0], pixel * e.out_pitch + channel, (a, b, c, d))

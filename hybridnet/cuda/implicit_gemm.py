@@ -6,20 +6,21 @@ width, inputs), and a group's inputs are a multiple of four, so all loads are of
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet.cuda import language, tile
-from hybridnet.cuda.epilogue import Epilogue, add4, finish4
+from hybridnet.cuda import language, tiling
+from hybridnet.cuda.epilogue import Epilogue, finish4
 from hybridnet.cuda.language import (
+    SWIZZLE_ALIGNMENT,
     THREADS,
     VECTOR_ALIGNMENT,
     ZERO,
+    ZEROS,
     Divisor,
     Kernel,
     Operands,
-    Pointer,
+    add4,
     cuda,
     device_function,
     divide,
@@ -27,144 +28,93 @@ from hybridnet.cuda.language import (
     int32,
     load4,
     specialised,
-    store4,
 )
 from hybridnet.cuda.steps import Launch, Setting, kernel
-from hybridnet.cuda.tile import DEPTH, HALF, place
-from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
+from hybridnet.cuda.tile import DEPTH, HELD, Tile, with_floats, with_tensor_cores
+from hybridnet.cuda.tile_io import LINES, Product, Work, loading, storing
+from hybridnet.cuda.window import Window
 from hybridnet.plan.lowering import ceil_div, convolution_op, window_of
 from hybridnet.plan.schedule import Call
 
 implicit_gemm = convolution_op("implicit_gemm")
 
-TILES = ((128, 128), (128, 64), (64, 64), (64, 32))  # Rows and columns, largest first.
-_STAGES = 3  # One in use and two on their way. The largest tile then takes the 48 KiB allowed.
-_LINES = THREADS // (DEPTH // 4)  # How many lines of a stage the block loads at once.
-_FEWEST_STEPS = 8  # In one share of a split product.
-
-
-class Product(NamedTuple):
-    window: Window
-    epilogue: Epilogue
-    pixels: int
-    outputs: int  # Of one group, as are the inputs.
-    inputs: Divisor
-    kernel_width: Divisor
-    depth: int
-    tiles_across: Divisor
-    tiles_down: Divisor
-    groups: Divisor
-    # A product with too few tiles is split along its depth, and the shares are summed afterwards.
-    shares: int
-    share_steps: int
-    quads: Divisor  # A group's outputs, in fours.
-    total: int  # Quads in one share.
-
-
-@device_function
-def round_in_place(shared: Pointer, at: int) -> None:
-    a, b, c, d = load4(shared, at)
-    low = language.to_tf32(a), language.to_tf32(b)
-    store4(shared, at, (low[0], low[1], language.to_tf32(c), language.to_tf32(d)))
+_SHARES_AT_ONCE = 8
+_FLOAT32 = np.dtype(float32)  # The simulator needs it so, for an array sized by the launch.
 
 
 @specialised
-def tiled_product(rows: int, columns: int, precision: str) -> Kernel:
-    multiply, spill = (
-        tile.with_floats(rows, columns)
-        if precision == "fp32"
-        else tile.with_tensor_cores(rows, columns, precision == "bf16")
-    )
-    rounds_inputs, pitch = precision == "tf32", tile.spill_pitch(columns)
-    stage_size = (rows + columns) * DEPTH
-    shared_size, sum_count, weight_count = (
-        _STAGES * stage_size,
-        rows * columns // THREADS,
-        columns // 4,
-    )
-    row_loads, column_loads = rows // _LINES, ceil_div(columns, _LINES)
-    corner_count = 3 * row_loads
+def tiled_product(tile: Tile, by_warpgroups: bool, rereads_inputs: bool) -> Kernel:
+    is_fp32 = tile.precision == "fp32"
+    multiply, spill = with_floats(tile) if is_fp32 else with_tensor_cores(tile, by_warpgroups)
+    find_corners, load_stage = loading(tile, rereads_inputs)
+    prefetch_residual, store_tile = storing(tile)
+    rows, columns, stage_size = tile.rows, tile.columns, tile.stage_size
+    ahead, pending, last_stage = tile.stages - 1, tile.stages - 2, (tile.stages - 1) * stage_size
+    sum_count, corner_count = rows * columns // THREADS, 3 * rows // LINES
 
     def multiply_tile(operands: Operands, p: Product) -> None:
-        shared = cuda.shared.array(shared_size, float32, VECTOR_ALIGNMENT)
+        shared = cuda.shared.array(0, _FLOAT32, SWIZZLE_ALIGNMENT)
         sums = cuda.local.array(sum_count, float32, VECTOR_ALIGNMENT)
-        weights = cuda.local.array(weight_count, float32, VECTOR_ALIGNMENT)
+        held = cuda.local.array(HELD, float32, VECTOR_ALIGNMENT)
         corners = cuda.local.array(corner_count, np.int32)
         # The mask shows the compiler that nothing made from it is negative.
-        thread, w = cuda.threadIdx.x & (THREADS - 1), p.window
-        rest, tile_column = divide(cuda.blockIdx.x, p.tiles_across)
+        thread = cuda.threadIdx.x & (THREADS - 1)
+        rest, tile_column = divide(abs(int32(p.first_block - cuda.blockIdx.x)), p.tiles_across)
         rest, tile_row = divide(rest, p.tiles_down)
         share, group = divide(rest, p.groups)
-        first_pixel, first_output = int32(tile_row * rows), int32(tile_column * columns)
-
-        # This thread loads one chunk of a few lines, the same ones at every step.
-        line, chunk = thread // 4, thread % 4
-        for i in range(row_loads):
-            pixel = int32(min(first_pixel + line + i * _LINES, p.pixels - 1))
-            corners[3 * i], corners[3 * i + 1], corners[3 * i + 2] = corner_of(w, pixel)
+        work = Work(int32(tile_row * rows), int32(tile_column * columns), group, share, thread)
+        find_corners(p, work, corners)
         for i in range(sum_count):
             sums[i] = ZERO
 
-        k = int32(share * p.share_steps * DEPTH + chunk * 4)
-        steps = int32(min(p.share_steps, (p.depth - k + chunk * 4 + DEPTH - 1) // DEPTH))
-        loading, using = int32(0), int32(stage_size)
-        for step in range(1 - _STAGES, steps):
-            if step >= 0:
-                language.wait_for_older_copies()
-                for i in range(row_loads if rounds_inputs else 0):
-                    round_in_place(shared, using + place(line + i * _LINES, chunk))
-                cuda.syncthreads()  # This stage is whole, and no thread still reads the last one.
-            if step + _STAGES - 1 < steps:
-                tap, channel = divide(k, p.inputs)
-                tap_row, tap_column = divide(tap, p.kernel_width)
-                for i in range(row_loads):
-                    y = int32(int32(corners[3 * i + 1]) + tap_row * w.dilation[0])
-                    x = int32(int32(corners[3 * i + 2]) + tap_column * w.dilation[1])
-                    exists = is_inside(w, y, x) & (k < p.depth)
-                    at = offset_of(w, int32(corners[3 * i]), y, x, group * p.inputs.value + channel)
-                    target = loading + place(line + i * _LINES, chunk)
-                    language.copy_async(shared, target, operands[1], at * exists, exists)
-                for i in range(column_loads if line < columns else 0):
-                    output = int32(first_output + line + i * _LINES)
-                    exists = (output < p.outputs) & (k < p.depth)
-                    at = int32((group * p.outputs + output) * p.depth + k)
-                    target = loading + place(rows + line + i * _LINES, chunk)
-                    language.copy_async(shared, target, operands[2], at * exists, exists)
+        # `step` is the one to load, into the stage that is `free`.
+        step, free = int32(share * p.share_steps), int32(0)
+        end = min(int32(step + p.share_steps), int32((p.depth + DEPTH - 1) // DEPTH))
+        language.wait_for_earlier_kernels()
+        while free < last_stage:
+            if step < end:
+                load_stage(operands, p, work, corners, step, shared, free)
             language.commit_copies()
-            if step >= 0:
-                multiply(shared, using, sums, weights, thread)
-            k, loading = int32(k + DEPTH), using
-            using = int32(using + stage_size if using + stage_size < shared_size else 0)
+            step, free = int32(step + 1), int32(free + stage_size)
+        prefetch_residual(operands, p, work)
 
-        # Through shared memory, half the rows at a time, so that the writes are coalesced.
-        for half in range(2):
-            cuda.syncthreads()
-            if thread // HALF == half:
-                spill(shared, sums, thread)
-            cuda.syncthreads()
-            for quad in range(thread, rows // 2 * columns // 4, THREADS):
-                row, column = quad // (columns // 4), quad % (columns // 4) * 4
-                pixel, output = int32(first_pixel + half * (rows // 2) + row), first_output + column
-                if pixel < p.pixels and output < p.outputs:
-                    values = load4(shared, row * pitch + column)
-                    if p.shares > 1:
-                        before = share * p.total + (pixel * p.groups.value + group) * p.quads.value
-                        store4(operands[6], 4 * before + output, values)
-                    else:
-                        channel = int32(group * p.outputs + output)
-                        finish4(operands, p.epilogue, pixel, channel, p.outputs - output, values)
+        while step < int32(end + ahead):
+            full = int32(free + stage_size if free < last_stage else 0)
+            language.wait_for_copies(pending)
+            if by_warpgroups:
+                language.publish_copies()
+            cuda.syncthreads()  # This stage is whole, and no thread still reads the last one.
+            if by_warpgroups:  # They multiply in the background, while the loads are issued.
+                multiply(shared, full, sums, held, thread)
+            if step < end:
+                load_stage(operands, p, work, corners, step, shared, free)
+            language.commit_copies()
+            if by_warpgroups:
+                language.wait_for_products()
+            else:
+                multiply(shared, full, sums, held, thread)
+            step, free = int32(step + 1), full
 
-    if precision == "fp32" and (rows, columns) == TILES[0]:
-        language.needs_all_registers.add(multiply_tile)
+        cuda.syncthreads()
+        spill(shared, sums, thread)
+        cuda.syncthreads()
+        store_tile(operands, p, work, shared, held)
+
+    # Without warpgroups the weights pass through registers too, which costs one block its place.
+    language.blocks_at_once[multiply_tile] = tile.blocks_at_once - (
+        not is_fp32 and not by_warpgroups
+    )
     return multiply_tile
 
 
 @device_function
 def sum_shares(operands: Operands, p: Product, index: int) -> None:
     """In a fixed order, so that results repeat exactly; atomics would not."""
-    values = load4(operands[6], 4 * index)
-    for share in range(1, p.shares):
-        values = add4(values, load4(operands[6], 4 * (share * p.total + index)))
+    values = ZEROS
+    for first in range(0, p.shares, _SHARES_AT_ONCE):
+        for i in range(_SHARES_AT_ONCE):  # With no branches, the loads wait for memory together.
+            share = load4(operands[6], 4 * (min(first + i, p.shares - 1) * p.total + index))
+            values = add4(values, share if first + i < p.shares else ZEROS)
     rest, quad = divide(index, p.quads)
     pixel, group = divide(rest, p.groups)
     channel = int32(group * p.outputs + 4 * quad)
@@ -175,29 +125,30 @@ def sum_shares(operands: Operands, p: Product, index: int) -> None:
 def _implicit_gemm(call: Call, setting: Setting) -> Iterator[Launch]:
     groups, window = call.value.attributes["groups"], Window.of(window_of(call))
     pixels, outputs = math.prod(call.out.shape[:3]), call.out.shape[3] // groups
-    _, *taps, inputs = call.value.operands[1].shape
-    depth, wanted = math.prod(taps) * inputs, 2 * setting.multiprocessors
-
-    # The largest tile that is mostly used and still gives every multiprocessor work.
-    for rows, columns in [x for x in TILES if outputs > x[1] // 2] or TILES[-1:]:
-        across, down = ceil_div(outputs, columns), ceil_div(pixels, rows)
-        if rows == TILES[-1][0] or (pixels > rows // 2 and across * down * groups >= wanted):
-            break
-    tiles, steps = across * down * groups, ceil_div(depth, DEPTH)
-    share_steps = max(ceil_div(steps, max(wanted // tiles, 1)), _FEWEST_STEPS)
-    shares, quads = ceil_div(steps, share_steps), ceil_div(outputs, 4)
+    inputs, precision = window.channels // groups, call.value.attributes["precision"]
+    depth, quads = math.prod(window.kernel) * inputs, ceil_div(outputs, 4)
+    steps = ceil_div(depth, DEPTH)
+    tile, share_steps = tiling.choose(
+        pixels, outputs, groups, steps, precision, setting.multiprocessors
+    )
+    across, down = ceil_div(outputs, tile.columns), ceil_div(pixels, tile.rows)
+    shares = ceil_div(steps, share_steps)
+    blocks = across * down * groups * shares
 
     product = Product(
         window=window,
-        epilogue=Epilogue.of(call),
+        epilogue=Epilogue.of(call, outputs),
         pixels=pixels,
         outputs=outputs,
         inputs=Divisor.of(inputs),
-        kernel_width=Divisor.of(taps[1]),
+        kernel_width=Divisor.of(window.kernel[1]),
         depth=depth,
+        weight_pitch=math.prod(call.value.operands[1].shape[1:]),
         tiles_across=Divisor.of(across),
         tiles_down=Divisor.of(down),
         groups=Divisor.of(groups),
+        # Every other call runs backwards, to begin with what the last one left in the L2 cache.
+        first_block=(blocks - 1) * (setting.call_number % 2),
         shares=shares,
         share_steps=share_steps,
         quads=Divisor.of(quads),
@@ -205,7 +156,9 @@ def _implicit_gemm(call: Call, setting: Setting) -> Iterator[Launch]:
     )
     partial_sums = setting.scratch(4 * shares * product.total) if shares > 1 else None
     operands = [call.out, *call.operands, partial_sums]
-    function = tiled_product(rows, columns, call.value.attributes["precision"])
-    yield Launch(function, tiles * shares, operands, product)
+    # With one quad to a pixel, a stage has many taps, and neighbouring windows share most of them.
+    function = tiled_product(tile, setting.has_warpgroups and precision != "fp32", inputs == 4)
+    shared_size = max(min(tile.stages, share_steps) * tile.stage_size, tile.rows * tile.spill_pitch)
+    yield Launch(function, blocks, operands, product, shared_size)
     if shares > 1:
         yield setting.for_each(sum_shares, operands, product)

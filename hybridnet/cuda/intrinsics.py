@@ -6,15 +6,18 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.cuda import cgutils
-from numba.cuda.extending import intrinsic, overload
+from numba.cuda import cgutils, cudadecl, cudaimpl
+from numba.cuda.extending import overload
+from numba.cuda.typing.templates import AbstractTemplate
 
 from hybridnet.cuda import language
 
-_FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
+WAITING_PLACE = "// Earlier kernels have ended."  # `compiler` writes the instructions, if any.
+
+_FLOAT, _WORD, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_FLOAT, 4)
 _QUAD = types.UniTuple(types.float32, 4)
-_SHARED_SPACE = 3
+_GLOBAL_SPACE, _SHARED_SPACE = 1, 3
 
 
 def _implement(primitive: Callable[..., Any], implementation: Callable[..., Any]) -> None:
@@ -36,15 +39,26 @@ class _Emitter:
         value, kind = self.arguments[position], self.types[position]
         return self.context.cast(self.builder, value, kind, types.int32)
 
-    def address(self, position: int) -> Any:
-        """Of the value that a pointer or an array, and the index after it, name."""
+    def constant(self, position: int) -> Any:
+        return self.types[position].literal_value
+
+    def address(self, position: int, index: Any = None) -> Any:
+        """Of a value in a pointer or an array. By default, the next argument is its index."""
         start, kind = self.arguments[position], self.types[position]
         if isinstance(kind, types.Array):
             start = self.context.make_array(kind)(self.context, self.builder, start).data
-        return self.builder.gep(start, [self.word(position + 1)], inbounds=True)
+            # The assembler narrows these addresses, and only then finds their constant parts.
+            index = index or self.arguments[position + 1]
+        return self.builder.gep(start, [index or self.word(position + 1)], inbounds=True)
 
     def vector_address(self, position: int) -> Any:
         return self.builder.bitcast(self.address(position), _VECTOR.as_pointer())
+
+    def global_address(self, position: int) -> Any:
+        pointer = self.builder.addrspacecast(
+            self.address(position), _FLOAT.as_pointer(_GLOBAL_SPACE)
+        )
+        return self.builder.ptrtoint(pointer, _LONG)
 
     def shared_address(self, position: int) -> Any:
         pointer = self.builder.addrspacecast(
@@ -54,6 +68,12 @@ class _Emitter:
 
     def items(self, position: int) -> list[Any]:
         return list(cgutils.unpack_tuple(self.builder, self.arguments[position]))
+
+    def words(self, position: int) -> list[Any]:
+        return [self.builder.bitcast(x, _WORD) for x in self.items(position)]
+
+    def statement(self, text: str, constraints: str = "", *operands: Any) -> None:
+        self.asm(ir.VoidType(), text, f"{constraints},~{{memory}}".lstrip(","), *operands)
 
     def asm(self, result: Any, text: str, constraints: str, *operands: Any) -> Any:
         """Anything that touches memory or other lanes must stay where it is written."""
@@ -73,16 +93,18 @@ def _lowers(
     primitive: Callable[..., Any], result: Any
 ) -> Callable[[Callable[[_Emitter], Any]], None]:
     def register(emit: Callable[[_Emitter], Any]) -> None:
-        def typer(typing_context: Any, arguments: Any) -> Any:
-            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-                values = cgutils.unpack_tuple(builder, packed[0])
-                emitted = emit(_Emitter(context, builder, result(*arguments), values))
-                return context.get_dummy_value() if result is types.none else emitted
+        class Typing(AbstractTemplate):  # type: ignore[misc]
+            key, prefer_literal = primitive, True  # Some instructions need constants.
 
-            return result(arguments), generate
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                return result(*arguments)
 
-        lowered = intrinsic(typer)
-        _implement(primitive, lambda *arguments: lowered(arguments))
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            emitted = emit(_Emitter(context, builder, signature, arguments))
+            return context.get_dummy_value() if result is types.none else emitted
+
+        cudadecl.registry.register_global(primitive)(Typing)
+        cudaimpl.registry.lower(primitive, types.VarArg(types.Any))(generate)
 
     return register
 
@@ -98,9 +120,14 @@ def _int32(e: _Emitter) -> Any:
     return e.word(0)
 
 
+@_lowers(language.is_within, types.boolean)
+def _is_within(e: _Emitter) -> Any:
+    return e.builder.icmp_unsigned("<", e.word(0), e.word(1))
+
+
 @_lowers(language.wide_product, types.int64)
 def _wide_product(e: _Emitter) -> Any:
-    return e.builder.mul(*(e.builder.zext(e.word(i), ir.IntType(64)) for i in (0, 1)))
+    return e.builder.mul(*(e.builder.zext(e.word(i), _LONG) for i in (0, 1)))
 
 
 @_lowers(language.load4, _QUAD)
@@ -120,20 +147,31 @@ def _store4(e: _Emitter) -> None:
 # Cards before sm_80 have no asynchronous copies; `driver` refuses them.
 @_lowers(language.copy_async, types.none)
 def _copy_async(e: _Emitter) -> None:
-    source = e.builder.ptrtoint(e.address(2), ir.IntType(64))
     size = e.builder.mul(e.word(4), _WORD(16))  # The bytes to read; the rest of the 16 are zeros.
-    text = "{.reg .u64 p; cvta.to.global.u64 p, $1; cp.async.cg.shared.global [$0], [p], 16, $2;}"
-    e.asm(ir.VoidType(), text, "r,l,r,~{memory}", e.shared_address(0), source, size)
+    text = f"cp.async.{'ca' if e.constant(5) else 'cg'}.shared.global [$0], [$1], 16, $2;"
+    e.statement(text, "r,l,r", e.shared_address(0), e.global_address(2), size)
 
 
-@_lowers(language.commit_copies, types.none)
-def _commit_copies(e: _Emitter) -> None:
-    e.asm(ir.VoidType(), "cp.async.commit_group;", "~{memory}")
+@_lowers(language.wait_for_copies, types.none)
+def _wait_for_copies(e: _Emitter) -> None:
+    e.statement(f"cp.async.wait_group {e.constant(0)};")
 
 
-@_lowers(language.wait_for_older_copies, types.none)
-def _wait_for_older_copies(e: _Emitter) -> None:
-    e.asm(ir.VoidType(), "cp.async.wait_group 1;", "~{memory}")
+@_lowers(language.prefetch, types.none)
+def _prefetch(e: _Emitter) -> None:
+    e.statement("prefetch.global.L2 [$0];", "l", e.global_address(0))
+
+
+def _is_statement(primitive: Callable[[], None], text: str) -> None:
+    _lowers(primitive, types.none)(lambda e: e.statement(text))
+
+
+_is_statement(language.commit_copies, "cp.async.commit_group;")
+_is_statement(language.wait_for_earlier_kernels, WAITING_PLACE)
+_is_statement(language.publish_copies, "fence.proxy.async.shared::cta;")
+_is_statement(language.begin_products, "wgmma.fence.sync.aligned;")
+_is_statement(language.commit_products, "wgmma.commit_group.sync.aligned;")
+_is_statement(language.wait_for_products, "wgmma.wait_group.sync.aligned 0;")
 
 
 @_lowers(language.to_tf32, types.float32)
@@ -142,9 +180,10 @@ def _to_tf32(e: _Emitter) -> Any:
     return e.builder.bitcast(word, _FLOAT)
 
 
-@_lowers(language.to_bf16_pair, types.int32)
+@_lowers(language.to_bf16_pair, types.float32)
 def _to_bf16_pair(e: _Emitter) -> Any:
-    return e.asm(_WORD, "cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", *e.arguments)
+    word = e.asm(_WORD, "cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", *e.arguments)
+    return e.builder.bitcast(word, _FLOAT)
 
 
 @_lowers(language.load_matrices, _QUAD)
@@ -154,7 +193,7 @@ def _load_matrices(e: _Emitter) -> Any:
 
 
 def _mma(e: _Emitter, shape: str, kind: str) -> Any:
-    words = [e.builder.bitcast(x, _WORD) for x in (*e.items(0), *e.items(1))]
+    words = e.words(0) + e.words(1)
     text = (
         f"mma.sync.aligned.{shape}.row.col.f32.{kind}.{kind}.f32 "
         "{$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};"
@@ -164,3 +203,28 @@ def _mma(e: _Emitter, shape: str, kind: str) -> Any:
 
 _lowers(language.mma_tf32, _QUAD)(lambda e: _mma(e, "m16n8k8", "tf32"))
 _lowers(language.mma_bf16, _QUAD)(lambda e: _mma(e, "m16n8k16", "bf16"))
+
+
+@_lowers(language.warpgroup_mma, types.none)
+def _warpgroup_mma(e: _Emitter) -> None:
+    builder, columns, is_bf16 = e.builder, e.constant(4), e.constant(5)
+    # A descriptor has the address, the distance between patterns, both in 16s, and the swizzle.
+    pattern_bytes, swizzle = (512, 2) if is_bf16 else (1024, 1)
+    start = builder.zext(builder.lshr(e.shared_address(1), _WORD(4)), _LONG)
+    descriptor = builder.or_(start, _LONG(swizzle << 62 | pattern_bytes // 16 << 32))
+
+    count = columns // 2
+    places = [e.address(3, _WORD(i)) for i in range(count)]
+    names = [f"${i}" for i in range(count + 5)]
+    shape, flags = (
+        ("k16.f32.bf16.bf16", "1, 1, 1, 0") if is_bf16 else ("k8.f32.tf32.tf32", "1, 1, 1")
+    )
+    text = (
+        f"wgmma.mma_async.sync.aligned.m64n{columns}{shape} "
+        f"{{{','.join(names[:count])}}}, {{{','.join(names[count:-1])}}}, {names[-1]}, {flags};"
+    )
+    constraints = ",".join(["=f"] * count + [*"rrrrl", *map(str, range(count)), "~{memory}"])
+    operands = *e.words(0), descriptor, *map(builder.load, places)
+    sums = e.asm(ir.LiteralStructType([_FLOAT] * count), text, constraints, *operands)
+    for i, place in enumerate(places):
+        builder.store(builder.extract_value(sums, i), place)

@@ -23,8 +23,10 @@ __all__ = ["cuda", "float32"]
 
 IS_SIMULATED = bool(config.ENABLE_CUDASIM)
 THREADS = 256  # In every block.
-VECTOR_ALIGNMENT = None if IS_SIMULATED else 16  # The simulator refuses to be told.
+# In bytes. The simulator refuses to be told.
+VECTOR_ALIGNMENT, SWIZZLE_ALIGNMENT = (None, None) if IS_SIMULATED else (16, 1024)
 ZERO, ONE, INFINITY = float32(0), float32(1), float32(np.inf)
+ZEROS = (ZERO, ZERO, ZERO, ZERO)
 
 Pointer = Any  # To float32 values; a shared or local array will do too.
 Operands = tuple[Pointer, ...]  # The output, then the inputs.
@@ -37,7 +39,7 @@ _Constants = ParamSpec("_Constants")
 
 device_functions: list[Callable[..., Any]] = []
 kernel_names: dict[Kernel, tuple[Hashable, ...]] = {}
-needs_all_registers: set[Kernel] = set()
+blocks_at_once: dict[Kernel, int] = {}  # On a multiprocessor, if not 2. It limits the registers.
 
 
 def device_function(function: _Function) -> _Function:
@@ -82,6 +84,11 @@ def int32(x: Any) -> int:
     return (int(x) + 2**31) % 2**32 - 2**31
 
 
+def is_within(index: int, size: int) -> bool:
+    """One unsigned comparison."""
+    return 0 <= index < size
+
+
 def wide_product(a: int, b: np.uint32) -> int:
     return a * int(b)
 
@@ -103,30 +110,51 @@ def store4(target: Pointer, index: int, values: Quad) -> None:
     target[index : index + 4] = values
 
 
-def copy_async(shared: Pointer, at: int, source: Pointer, index: int, is_inside: bool) -> None:
-    """Begin to copy four values to shared memory; or four zeros, without reading the source."""
-    store4(shared, at, load4(source, index) if is_inside else (ZERO, ZERO, ZERO, ZERO))
+@device_function
+def add4(a: Quad, b: Quad) -> Quad:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+def copy_async(
+    shared: Pointer, at: int, source: Pointer, index: int, exists: bool, is_reused: bool
+) -> None:
+    """Begin to copy four values to shared memory; or four zeros, without reading the source.
+
+    Going through the L1 cache is slower, unless they are reused, which must be a constant.
+    """
+    store4(shared, at, load4(source, index) if exists else ZEROS)
 
 
 def commit_copies() -> None:
     """Make a group of this thread's copies since the last group."""
 
 
-def wait_for_older_copies() -> None:
-    """Wait until every group of this thread's but the newest has arrived."""
+def wait_for_copies(pending: int) -> None:
+    """Wait until all but a constant number of this thread's newest groups have arrived."""
+
+
+def prefetch(source: Pointer, index: int) -> None:
+    """Ask for a value's line to be brought to the L2 cache, where it cannot go stale."""
+
+
+def wait_for_earlier_kernels() -> None:
+    """A kernel may start while the one before it runs, and must not touch operands until this.
+
+    The compiler puts it first in each kernel that does not say where.
+    """
 
 
 def to_tf32(x: Float) -> Float:
-    """Round to 10 bits of fraction. Tensor cores would truncate, and that bias adds up."""
+    """Round to 10 bits of fraction, ties either way. Tensor cores truncate, and that adds up."""
     bits = int(float32(x).view(np.uint32))
     return x if np.isnan(x) else np.uint32((bits + 0x1000) & ~0x1FFF).view(float32)
 
 
-def to_bf16_pair(low: Float, high: Float) -> int:
+def to_bf16_pair(low: Float, high: Float) -> Float:
     """Round both to bfloat16, ties to even, as the two halves of a word."""
     words = [int(float32(x).view(np.uint32)) if x == x else 0x7FFF0000 for x in (low, high)]
     halves = [(bits + 0x7FFF + (bits >> 16 & 1)) >> 16 for bits in words]
-    return int32(halves[1] << 16 | halves[0])
+    return np.uint32(halves[1] << 16 | halves[0]).view(float32)
 
 
 # A warp's 32 lanes call these together, so the simulator cannot run them. Lane 4 * g + t holds
@@ -145,6 +173,36 @@ def mma_tf32(a: Quad, b: tuple[Float, Float], sums: Quad) -> Quad:
     raise NotImplementedError
 
 
-def mma_bf16(a: tuple[int, int, int, int], b: tuple[int, int], sums: Quad) -> Quad:
+def mma_bf16(a: Quad, b: tuple[Float, Float], sums: Quad) -> Quad:
     """The same, with two values in each word."""
     raise NotImplementedError
+
+
+# Hopper's tensor cores work in the background, for four warps at a time, and read `b` themselves.
+
+
+def publish_copies() -> None:
+    """Let the tensor cores see the copies that this thread has waited for, after a barrier."""
+
+
+def begin_products() -> None:
+    """Hand the registers that the next products use over to the tensor cores."""
+
+
+def warpgroup_mma(
+    a: Quad, shared: Pointer, at: int, sums: Pointer, columns: int, is_bf16: bool
+) -> None:
+    """Begin ``sums += a @ b.T``, with four sums for each 8 of a constant number of columns.
+
+    ``b`` is 8 words of each of that many lines, as ``tile.place`` lays them out. A line has 32
+    values, and the first is the first of an 8-line pattern.
+    """
+    raise NotImplementedError
+
+
+def commit_products() -> None:
+    pass
+
+
+def wait_for_products() -> None:
+    """Until then, the sums are not ready and ``b`` is in use."""

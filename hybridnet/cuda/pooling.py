@@ -1,66 +1,123 @@
-"""Pooling over sliding windows and over regions of interest. A thread computes one value."""
+"""Pooling over sliding windows and over regions of interest."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridnet.cuda.language import (
     ZERO,
+    ZEROS,
     Float,
     Operands,
     Pointer,
+    Quad,
+    add4,
     device_function,
     divide,
     float32,
     int32,
+    load4,
+    store4,
 )
-from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
 from hybridnet.cuda.window import Window, corner_of, offset_of
 from hybridnet.plan.lowering import window_of
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import pooling
 
 _LOWEST, _HALF, _FARTHEST = np.finfo(float32).min, float32(0.5), float32(1e9)
+_PATCH = 3
 
 Span = tuple[int, int]  # The far end is exclusive.
 
 
 @device_function
-def pool_area(
-    x: Pointer, w: Window, image: int, channel: int, rows: Span, columns: Span, is_sum: bool
-) -> Float:
-    result = ZERO if is_sum else _LOWEST
-    for row in range(max(rows[0], 0), min(rows[1], w.height)):
-        for column in range(max(columns[0], 0), min(columns[1], w.width)):
-            value = x[offset_of(w, image, row, column, channel)]
-            result = result + value if is_sum else value if value > result else result
-    return result
+def load1(x: Pointer, index: int) -> Quad:
+    value = x[index]
+    return value, value, value, value
+
+
+@device_function
+def larger4(a: Quad, b: Quad) -> Quad:
+    """A NaN in ``b`` is passed over."""
+    first, second = b[0] if b[0] > a[0] else a[0], b[1] if b[1] > a[1] else a[1]
+    return first, second, b[2] if b[2] > a[2] else a[2], b[3] if b[3] > a[3] else a[3]
+
+
+@functools.cache
+def _area_pooling(is_sum: bool, width: int) -> Callable[..., Quad]:
+    """For four channels at once, or for one: the compiler then drops the other three."""
+    start = ZEROS if is_sum else (_LOWEST,) * 4
+
+    def pool_area(
+        x: Pointer, w: Window, image: int, channel: int, rows: Span, columns: Span
+    ) -> Quad:
+        result, bottom, right = (
+            start,
+            int32(min(rows[1], w.height)),
+            int32(min(columns[1], w.width)),
+        )
+        top = int32(max(rows[0], 0))
+        while top < bottom:
+            left = int32(max(columns[0], 0))
+            while left < right:
+                # A patch has no branches, so that its loads all wait for memory together.
+                for i in range(_PATCH * _PATCH):
+                    row, column = int32(top + i // _PATCH), int32(left + i % _PATCH)
+                    exists = (row < bottom) & (column < right)
+                    row, column = min(row, int32(bottom - 1)), min(column, int32(right - 1))
+                    at = offset_of(w, image, row, column, channel)
+                    values = load4(x, at) if width == 4 else load1(x, at)
+                    if is_sum:
+                        result = add4(result, values if exists else ZEROS)
+                    else:
+                        result = larger4(result, values)
+                left = int32(left + _PATCH)
+            top = int32(top + _PATCH)
+        return result
+
+    return device_function(pool_area)
 
 
 class Pooling(NamedTuple):
     total: int
     window: Window
-    average: bool
 
 
-@device_function
-def pool_value(operands: Operands, p: Pooling, index: int) -> None:
-    w = p.window
-    pixel, channel = divide(index, w.out_channels)
-    image, top, left = corner_of(w, pixel)
-    bottom = int32(min(top + w.kernel[0], w.height + w.pad[2]))
-    right = int32(min(left + w.kernel[1], w.width + w.pad[3]))
-    result = pool_area(operands[1], w, image, channel, (top, bottom), (left, right), p.average != 0)
-    if p.average:
-        result /= float32(int32((bottom - top) * (right - left)))
-    operands[0][int32(pixel * w.out_pitch + channel)] = result
+@functools.cache
+def _pooling(average: bool, width: int) -> Callable[[Operands, Pooling, int], None]:
+    pool_area = _area_pooling(average, width)
+
+    def pool(operands: Operands, p: Pooling, index: int) -> None:
+        w = p.window
+        pixel, channel = divide(int32(width * index), w.out_channels)
+        image, top, left = corner_of(w, pixel)
+        bottom = int32(min(top + w.kernel[0], w.height + w.pad[2]))
+        right = int32(min(left + w.kernel[1], w.width + w.pad[3]))
+        x = pool_area(operands[1], w, image, channel, (top, bottom), (left, right))
+        if average:
+            area = float32(int32((bottom - top) * (right - left)))
+            x = x[0] / area, x[1] / area, x[2] / area, x[3] / area
+        if width == 4:
+            store4(operands[0], pixel * w.out_pitch + channel, x)
+        else:
+            operands[0][int32(pixel * w.out_pitch + channel)] = x[0]
+
+    pool.__name__ = f"{'average' if average else 'largest'}_of_{width}"
+    return device_function(pool)
 
 
 @kernel(pooling.pool)
 def _pool(call: Call, setting: Setting) -> Iterator[Launch]:
-    sizes = Pooling(call.value.size, Window.of(window_of(call)), call.value.attributes["average"])
-    yield setting.for_each(pool_value, [call.out, *call.operands], sizes)
+    window, operands = Window.of(window_of(call)), [call.out, *call.operands]
+    width = 4 if are_aligned(operands, window.channels, window.out_pitch) else 1
+    body = _pooling(bool(call.value.attributes["average"]), width)
+    yield setting.for_each(body, operands, Pooling(call.value.size // width, window))
+
+
+_largest_in = _area_pooling(False, 1)
 
 
 class RoiPooling(NamedTuple):
@@ -103,7 +160,7 @@ def roi_pool_value(operands: Operands, p: RoiPooling, index: int) -> None:
     top, bottom = regions[at + 2] * p.scale, regions[at + 4] * p.scale
     rows = bin_span(top, bottom, w.out_height.value, row, w.height)
     columns = bin_span(left, right, w.out_width.value, column, w.width)
-    largest = pool_area(x, w, int32(regions[at]), channel, rows, columns, False)
+    largest = _largest_in(x, w, int32(regions[at]), channel, rows, columns)[0]
     out[index] = largest if rows[0] < rows[1] and columns[0] < columns[1] else ZERO
 
 

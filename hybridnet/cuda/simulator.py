@@ -29,7 +29,7 @@ def values_of(array: GpuArray) -> Array:
 class Gpu:
     description = "Numba's CUDA simulator"
     multiprocessors = 1
-    has_tensor_cores = False
+    has_tensor_cores = has_warpgroups = False
 
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
@@ -63,7 +63,8 @@ class Gpu:
 
     def launch(self, launch: Launch, operands: Operands) -> None:
         with _lock:
-            cuda.jit(launch.kernel)[launch.blocks, THREADS](operands, launch.parameters)
+            grid = launch.blocks, THREADS, 0, 4 * launch.shared_size
+            cuda.jit(launch.kernel)[grid](operands, launch.parameters)
 
 
 @dataclass

@@ -24,6 +24,7 @@ class Launch(NamedTuple):
     blocks: int
     operands: Sequence[View | None]  # The output first.
     parameters: Any  # A NamedTuple of ints, float32s and tuples of the same.
+    shared_size: int = 0  # The length of a shared array that the kernel declares as 0.
 
 
 class Program(Protocol):
@@ -37,6 +38,7 @@ class CudaGpu(Gpu, Protocol):
     description: str
     multiprocessors: int
     has_tensor_cores: bool
+    has_warpgroups: bool
 
     def load(self, launches: Sequence[Launch]) -> Program: ...
 
@@ -45,7 +47,7 @@ class Setting:
     """What the code that sets a kernel up may know and ask for."""
 
     def __init__(self, gpu: CudaGpu, arena_size: int) -> None:
-        self.multiprocessors = gpu.multiprocessors
+        self.multiprocessors, self.has_warpgroups = gpu.multiprocessors, gpu.has_warpgroups
         self.refusal = View(Buffer(1, offset=arena_size), 0, (1,), (1,))
         self._scratch_at = self.size = arena_size + ALIGNMENT
         self.call_number = 0  # From 1. A kernel that refuses its input writes it to `refusal`.
@@ -104,6 +106,11 @@ def place_of(view: View | None) -> tuple[int, int]:
     return (0, 0) if view is None else view.place
 
 
+def are_aligned(views: Iterable[View | None], *steps: int) -> bool:
+    """Whether 128-bit accesses can start at each view, and any number of these steps further."""
+    return all(n % 4 == 0 for n in (*steps, *(place_of(view)[1] for view in views)))
+
+
 class Steps:
     """A GPU's ``Executable``."""
 
@@ -121,7 +128,7 @@ class Steps:
                 self._call_of_launch.append(index)
         self._gpu, self._sizes, self._size = gpu, schedule.slot_sizes, setting.size
         can_refuse = any(call.value.op and call.value.op.refusal for call in schedule.calls)
-        self._refusal = slice(schedule.arena_size, schedule.arena_size + can_refuse)
+        self._refusal = slice(schedule.arena_size, schedule.arena_size + 1) if can_refuse else None
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -152,8 +159,8 @@ class Steps:
             if not isinstance(array, GpuArray):
                 self._stage(slot, np.ravel(array)[: slot.size])
 
-        refusal = workspace[self._refusal]
-        self._gpu.fill(refusal, 0)
+        if self._refusal:
+            self._gpu.fill(workspace[self._refusal], 0)
         if seconds is None:
             self._program.run([workspace, *slots, *constants])
         else:
@@ -163,10 +170,11 @@ class Steps:
         for array, slot in zip(outputs, slots[len(inputs) :], strict=True):
             if not isinstance(array, GpuArray):
                 slot.download(array.reshape(-1)[: slot.size])
-        refused = np.zeros(refusal.size, np.float32)
-        refusal.download(refused)
+        refused = np.zeros(1, np.float32)
+        if self._refusal:
+            workspace[self._refusal].download(refused)
         workspaces.give_back(self._gpu.name, workspace)
-        return int(refused[0]) - 1 if refused.any() else None
+        return int(refused[0]) - 1 if refused[0] else None
 
     def _stage(self, slot: GpuArray, values: Array) -> None:
         if values.size == 1:  # Such as gemm's alpha: it travels with the command.

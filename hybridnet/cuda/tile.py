@@ -1,104 +1,158 @@
 """One step of a block's matrix product, from shared memory to sums in registers.
 
-A *stage* holds DEPTH values of each of the tile's rows of activations, and then of each of its
-columns of weights. Each half of the block's threads owns half of the rows. The loops here have
-constant bounds and no branches, or the sums would leave the registers.
+A *stage* has a line of DEPTH values for each of the tile's rows of activations, and then one for
+each of its columns of weights. The loops here have constant bounds and no branches, or the sums
+would leave the registers.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from hybridnet.cuda import language
-from hybridnet.cuda.language import THREADS, Pointer, device_function, int32, load4, store4
+from hybridnet.cuda.language import Pointer, Quad, device_function, int32, load4, store4
 
-DEPTH = 16
-HALF = THREADS // 2
+DEPTH = 32
+HELD = 32  # The most operands that a thread keeps in registers.
+# For each of 2 or 3 blocks. All fit on an H100's multiprocessor, and one on any other's.
+_SHARED_WORDS = {2: 96 * 256, 3: 72 * 256}
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    precision: str
+
+    @property
+    def blocks_at_once(self) -> int:
+        """On a multiprocessor: as many as have the registers that they need."""
+        few_sums = self.rows * self.columns <= (4096 if self.precision == "fp32" else 8192)
+        return 3 if few_sums else 2
+
+    @property
+    def stages(self) -> int:
+        """One is in use while the others are on their way."""
+        return _SHARED_WORDS[self.blocks_at_once] // self.stage_size
+
+    @property
+    def weight_words(self) -> int:
+        """In a line."""
+        return DEPTH // 2 if self.precision == "bf16" else DEPTH
+
+    @property
+    def stage_size(self) -> int:
+        return self.rows * DEPTH + self.columns * self.weight_words
+
+    @property
+    def spill_pitch(self) -> int:
+        return self.columns + 8  # Four rows of sums then lie in different banks.
 
 
 class Arithmetic(NamedTuple):
     multiply: Callable[[Pointer, int, Pointer, Pointer, int], None]
-    spill: Callable[[Pointer, Pointer, int], None]  # Writes a half's sums to shared memory.
+    spill: Callable[[Pointer, Pointer, int], None]  # Writes the sums to shared memory, by rows.
 
 
 @device_function
-def place(line: int, chunk: int) -> int:
-    """Where four values of a line lie. Swizzled: any eight lines in a row use all 32 banks."""
-    return int32(line * DEPTH + (chunk ^ (line >> 1) & 3) * 4)
+def place(line: int, quad: int, words: int) -> int:
+    """Where a quad lies among lines of 16 or 32 words.
+
+    Any eight lines in a row use all 32 banks. Hopper's tensor cores expect this very swizzle.
+    """
+    return int32(line * words + (quad ^ (line * words >> 5) & (words // 4 - 1)) * 4)
 
 
-def spill_pitch(columns: int) -> int:
-    return columns + 8  # Four rows of tensor-core sums then lie in different banks.
-
-
-def with_floats(rows: int, columns: int) -> Arithmetic:
-    """A half is 8 x 16 threads, and each has every 8th row and every 16th column."""
-    down, across, pitch = rows // 16, columns // 16, spill_pitch(columns)
+def with_floats(tile: Tile) -> Arithmetic:
+    """The block is 16 x 16 threads, and each has every 16th row and column."""
+    rows, down, across, pitch = tile.rows, tile.rows // 16, tile.columns // 16, tile.spill_pitch
 
     @device_function
-    def multiply(shared: Pointer, stage: int, sums: Pointer, weights: Pointer, thread: int) -> None:
-        row, column = thread // HALF * (rows // 2) + thread % HALF // 16, rows + thread % 16
-        for chunk in range(DEPTH // 4):
+    def position(thread: int) -> tuple[int, int]:
+        """Lanes in Z order: shared memory is twice as fast if pairs of them read the same quad."""
+        row = thread >> 1 & 1 | thread >> 3 & 2 | thread >> 4 & 12
+        return row, thread & 1 | thread >> 1 & 6 | thread >> 2 & 8
+
+    @device_function
+    def multiply(shared: Pointer, stage: int, sums: Pointer, held: Pointer, thread: int) -> None:
+        row, column = position(thread)
+        for quad in range(DEPTH // 4):
             for j in range(across):
-                values = load4(shared, stage + place(column, chunk) + j * 16 * DEPTH)
-                store4(weights, 4 * j, values)
+                at = stage + place(column, quad, DEPTH) + (rows + 16 * j) * DEPTH
+                store4(held, 4 * j, load4(shared, at))
             for i in range(down):
-                a = load4(shared, stage + place(row, chunk) + i * 8 * DEPTH)
+                a = load4(shared, stage + place(row, quad, DEPTH) + 16 * i * DEPTH)
                 for j in range(across):
-                    b, total = load4(weights, 4 * j), sums[i * across + j]
+                    b, total = load4(held, 4 * j), sums[i * across + j]
                     sums[i * across + j] = (
                         total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
                     )
 
     @device_function
     def spill(shared: Pointer, sums: Pointer, thread: int) -> None:
-        first = thread % HALF // 16 * pitch + thread % 16
+        row, column = position(thread)
         for i in range(down):
             for j in range(across):
-                shared[first + 8 * i * pitch + 16 * j] = sums[i * across + j]
+                shared[(row + 16 * i) * pitch + column + 16 * j] = sums[i * across + j]
 
     return Arithmetic(multiply, spill)
 
 
-def with_tensor_cores(rows: int, columns: int, is_bf16: bool) -> Arithmetic:
-    """A half is four warps side by side, and each has pieces of 16 rows by 8 columns."""
-    down, across, pitch = rows // 32, columns // 32, spill_pitch(columns)
+def with_tensor_cores(tile: Tile, by_warpgroups: bool) -> Arithmetic:
+    """A warp has 16 rows. If the tile has only 64, two warps share the columns.
+
+    Activations are rounded on their way through the registers; weights were rounded before. With
+    warpgroups, ``multiply`` only begins the work: `language.wait_for_products` ends it.
+    """
+    rows, words, pitch = tile.rows, tile.weight_words, tile.spill_pitch
+    warps_down, is_bf16, slices = rows // 16, tile.precision == "bf16", words // 8
+    width = tile.columns * warps_down // 8
 
     @device_function
-    def multiply(shared: Pointer, stage: int, sums: Pointer, weights: Pointer, thread: int) -> None:
-        lane = thread % 32
-        row = thread // HALF * (rows // 2) + lane % 16
-        column = rows + thread % HALF // 32 * (columns // 4) + lane % 8
-        for j in range(across):
-            b = language.load_matrices(shared, stage + place(column, lane // 8) + j * 8 * DEPTH)
-            store4(weights, 4 * j, b)
-        for i in range(down):
-            near = language.load_matrices(shared, stage + place(row, lane // 16) + i * 16 * DEPTH)
-            far = language.load_matrices(
-                shared, stage + place(row, lane // 16 + 2) + i * 16 * DEPTH
-            )
-            for j in range(across):
-                b, total = load4(weights, 4 * j), load4(sums, 4 * (i * across + j))
-                if is_bf16:  # Any order along the depth will do, if both operands have it.
-                    a = (
-                        language.to_bf16_pair(near[0], far[0]),
-                        language.to_bf16_pair(near[1], far[1]),
-                        language.to_bf16_pair(near[2], far[2]),
-                        language.to_bf16_pair(near[3], far[3]),
-                    )
-                    pairs = language.to_bf16_pair(b[0], b[2]), language.to_bf16_pair(b[1], b[3])
-                    total = language.mma_bf16(a, pairs, total)
-                else:
-                    total = language.mma_tf32(near, (b[0], b[1]), total)
-                    total = language.mma_tf32(far, (b[2], b[3]), total)
-                store4(sums, 4 * (i * across + j), total)
+    def corner(thread: int) -> tuple[int, int]:
+        return thread // 32 % warps_down * 16, thread // 32 // warps_down * width
+
+    @device_function
+    def rounded(shared: Pointer, stage: int, line: int, half: int, index: int) -> Quad:
+        """Return the lane's part of a slice of the activations: 8 words of 16 rows."""
+        if is_bf16:
+            a = language.load_matrices(shared, stage + place(line, 4 * index + half, DEPTH))
+            b = language.load_matrices(shared, stage + place(line, 4 * index + half + 2, DEPTH))
+            pair = language.to_bf16_pair
+            return pair(a[0], b[0]), pair(a[1], b[1]), pair(a[2], b[2]), pair(a[3], b[3])
+        a = language.load_matrices(shared, stage + place(line, 2 * index + half, DEPTH))
+        nearest = language.to_tf32
+        return nearest(a[0]), nearest(a[1]), nearest(a[2]), nearest(a[3])
+
+    @device_function
+    def multiply(shared: Pointer, stage: int, sums: Pointer, held: Pointer, thread: int) -> None:
+        (row, column), lane = corner(thread), thread % 32
+        weights = int32(stage + rows * DEPTH + column * words)
+        for i in range(slices):
+            store4(held, 4 * i, rounded(shared, stage, row + lane % 16, lane // 16, i))
+        if by_warpgroups:
+            language.begin_products()
+            for i in range(slices):
+                a = load4(held, 4 * i)
+                language.warpgroup_mma(a, shared, weights + 8 * i, sums, width, is_bf16)
+            language.commit_products()
+            return
+        for i in range(slices):
+            first = weights + place(lane // 16 * 8 + lane % 8, 2 * i + lane // 8 % 2, words)
+            for j in range(width // 16):
+                a, b = load4(held, 4 * i), language.load_matrices(shared, first + 16 * j * words)
+                for half in range(2):
+                    at, pair = 8 * j + 4 * half, (b[2 * half], b[2 * half + 1])
+                    if is_bf16:
+                        store4(sums, at, language.mma_bf16(a, pair, load4(sums, at)))
+                    else:
+                        store4(sums, at, language.mma_tf32(a, pair, load4(sums, at)))
 
     @device_function
     def spill(shared: Pointer, sums: Pointer, thread: int) -> None:
-        first = thread % 32 // 4 * pitch + thread % HALF // 32 * (columns // 4) + thread % 4 * 2
-        for i in range(down):
-            for j in range(across):
-                at, total = first + 16 * i * pitch + 8 * j, load4(sums, 4 * (i * across + j))
-                shared[at], shared[at + 1] = total[0], total[1]
-                shared[at + 8 * pitch], shared[at + 8 * pitch + 1] = total[2], total[3]
+        row, column = corner(thread)
+        first = (row + thread % 32 // 4) * pitch + column + thread % 4 * 2
+        for j in range(width // 8):
+            at, total = first + 8 * j, load4(sums, 4 * j)
+            shared[at], shared[at + 1] = total[0], total[1]
+            shared[at + 8 * pitch], shared[at + 8 * pitch + 1] = total[2], total[3]
 
     return Arithmetic(multiply, spill)

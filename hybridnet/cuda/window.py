@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hybridnet.cuda.language import Divisor, device_function, divide, int32
+from hybridnet.cuda.language import Divisor, device_function, divide, int32, is_within
 from hybridnet.primitives.convolution import Pads, Pair
 
 
@@ -39,7 +39,7 @@ def corner_of(w: Window, pixel: int) -> tuple[int, int, int]:
 
 @device_function
 def is_inside(w: Window, y: int, x: int) -> bool:
-    return (y >= 0) & (y < w.height) & (x >= 0) & (x < w.width)
+    return is_within(y, w.height) & is_within(x, w.width)
 
 
 @device_function

@@ -5,6 +5,7 @@ asynchronous copy poisons its target until the wait, and a misaligned or negativ
 barrier that some threads skip, raises.
 """
 
+import functools
 import types
 from contextlib import ExitStack
 from unittest import mock
@@ -12,7 +13,16 @@ from unittest import mock
 import numpy as np
 from greenlet import getcurrent, greenlet
 
-from hybridnet.cuda import convolution, epilogue, implicit_gemm, language, simulator, tile
+from hybridnet.cuda import (
+    convolution,
+    epilogue,
+    implicit_gemm,
+    language,
+    pooling,
+    simulator,
+    tile,
+    tile_io,
+)
 from hybridnet.cuda.language import THREADS
 
 WARP = 32
@@ -70,17 +80,21 @@ def load4(source, index, load=language.load4):
     return load(source, index)
 
 
-def copy_async(shared, at, source, index, is_inside):
+def copy_async(shared, at, source, index, is_inside, is_reused):
     assert at % 4 == 0 and (source.values.ctypes.data + 4 * index) % 16 == 0
     getcurrent().copies[-1].append((shared, at, language.load4(source, index) if is_inside else 0))
     shared[at : at + 4] = np.nan
 
 
-def wait_for_older_copies():
+def wait_for_copies(pending):
     groups = getcurrent().copies
-    while len(groups) > 2:
+    while len(groups) > pending + 1:
         for shared, at, values in groups.pop(0):
             shared[at : at + 4] = values
+
+
+def prefetch(source, index):
+    source[index]
 
 
 def load_matrices(calls):
@@ -89,25 +103,47 @@ def load_matrices(calls):
     return rows.reshape(4, WARP).T
 
 
-def multiply(a, b, sums):
-    """The layout of mma.sync's fragments, with a last axis for the values in a word."""
-    a = a.reshape(8, 4, 2, 2, -1).transpose(3, 0, 2, 1, 4).reshape(16, -1)
-    b = b.reshape(8, 4, 2, -1).transpose(0, 2, 1, 3).reshape(8, -1)
-    product = (a.astype(np.float64) @ b.T).reshape(2, 8, 4, 2).transpose(1, 2, 0, 3)
-    return (sums + product.reshape(WARP, 4)).astype(np.float32)
+def values_in(words, is_bf16):
+    """Add a last axis for the values in a word."""
+    words = np.ascontiguousarray(words, np.float32)[..., None]
+    if is_bf16:
+        return (words.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    assert not (words.view(np.uint32)[~np.isnan(words)] & 0x1FFF).any(), "not rounded"
+    return words
 
 
-def mma_tf32(calls):
+def multiply(a, b, is_bf16):
+    """Return each lane's part of a @ b.T, given each lane's part of a, and all of b."""
+    a = values_in(a, is_bf16).reshape(8, 4, 2, 2, -1).transpose(3, 0, 2, 1, 4).reshape(16, -1)
+    product = a.astype(np.float64) @ values_in(b, is_bf16).reshape(len(b), -1).T
+    return product.reshape(2, 8, -1, 4, 2).transpose(1, 3, 2, 0, 4).reshape(WARP, -1)
+
+
+def mma(is_bf16, calls):
     a, b, sums = (np.array(x, np.float32) for x in zip(*calls, strict=True))
-    for operand in (a, b):
-        assert not (operand.view(np.uint32)[~np.isnan(operand)] & 0x1FFF).any(), "not rounded"
-    return multiply(a, b, sums)
+    b = b.reshape(8, 4, 2).transpose(0, 2, 1).reshape(8, 8)
+    return (sums + multiply(a, b, is_bf16)).astype(np.float32)
 
 
-def mma_bf16(calls):
-    a, b, sums = zip(*calls, strict=True)
-    a, b = (np.array(x, np.int32).view(np.uint16).astype(np.uint32) << 16 for x in (a, b))
-    return multiply(a.view(np.float32), b.view(np.float32), np.array(sums))
+def warpgroup_products(calls):
+    """They happen as late as they may, so that sums read or weights replaced too soon show."""
+    for lanes in zip(*(products for (products,) in calls), strict=True):
+        a, (shared, *_), (at,), sums, (columns,), (is_bf16,) = (
+            set(x) if isinstance(x[0], int) else x for x in zip(*lanes, strict=True)
+        )
+        words = 16 if is_bf16 else 32
+        assert at % (8 * words) + 8 <= words
+        # The swizzle works on addresses: bits 7 and up of one flip its bits 4 and up.
+        places = at + words * np.arange(columns)[:, None] + np.arange(8)
+        b = shared[places ^ (places >> 5) % (words // 4) << 2]
+        for total, product in zip(sums, multiply(a, b, is_bf16), strict=True):
+            total += product
+    return [()] * WARP
+
+
+def wait_for_products():
+    together(warpgroup_products)(getcurrent().products)
+    getcurrent().products = None
 
 
 def together(function):
@@ -117,8 +153,14 @@ def together(function):
 PRIMITIVES = {
     "copy_async": copy_async,
     "commit_copies": lambda: getcurrent().copies.append([]),
-    "wait_for_older_copies": wait_for_older_copies,
-    **{function.__name__: together(function) for function in (load_matrices, mma_tf32, mma_bf16)},
+    "wait_for_copies": wait_for_copies,
+    "prefetch": prefetch,
+    "load_matrices": together(load_matrices),
+    "mma_tf32": together(functools.partial(mma, False)),
+    "mma_bf16": together(functools.partial(mma, True)),
+    "begin_products": lambda: setattr(getcurrent(), "products", []),
+    "warpgroup_mma": lambda *arguments: getcurrent().products.append(arguments),
+    "wait_for_products": wait_for_products,
 }
 
 
@@ -136,8 +178,8 @@ def advance(warp, *arguments):
 def run_block(launch, block, operands):
     memory = []
 
-    def shared(*arguments):
-        memory.extend([] if memory else [poisoned(*arguments)])
+    def shared(size, *arguments):
+        memory.extend([] if memory else [poisoned(size or launch.shared_size, *arguments)])
         return memory[0]
 
     threads = [Thread(launch, block, index, shared) for index in range(THREADS)]
@@ -153,12 +195,12 @@ def run_block(launch, block, operands):
 
 class Gpu(simulator.Gpu):
     description = "the test emulator"
-    has_tensor_cores = True
+    has_tensor_cores = has_warpgroups = True
 
     def launch(self, launch, operands):
         with ExitStack() as stack, np.errstate(all="ignore"):
             stack.enter_context(mock.patch.multiple(language, **PRIMITIVES))
-            for module in (convolution, epilogue, implicit_gemm, tile):
+            for module in (convolution, epilogue, implicit_gemm, pooling, tile, tile_io):
                 stack.enter_context(mock.patch.object(module, "load4", load4))
             names = {**launch.kernel.__globals__, "cuda": CurrentThread()}
             launch = types.SimpleNamespace(**launch._asdict(), globals=names)

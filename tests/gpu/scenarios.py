@@ -1,6 +1,7 @@
 """Checks that each need a fresh process: ``python -m tests.gpu.scenarios NAME FOLDER``."""
 
 import gc
+import itertools
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from tests.gpu.stand_in_driver import Driver
 from tests.net.definitions import classifier, definition
 
 X = np.random.default_rng(0).standard_normal((2, 3, 8, 8), np.float32)
+PRECISIONS = ("fp32", "tf32", "bf16")
 
 
 def check_a_net_and_an_op():
@@ -151,12 +153,20 @@ def compilation(folder):
     assert {kernel for kernel, _ in launches} == set(kernel_names)
     for capability in ((8, 0), (9, 0)):
         for (kernel, signature), launch in launches.items():
-            name, ptx = kernel_names[kernel], compiler.to_ptx(kernel, signature, capability)
-            _, log = compiler.assemble(ptx, capability)
+            name = kernel_names[kernel]
+            precision, by_warpgroups = (
+                (name[1].precision, name[2]) if is_tiled(kernel) else ("", False)
+            )
+            if precision in ("tf32", "bf16") and by_warpgroups != (capability == compiler.HOPPER):
+                continue
+            ptx = compiler.to_ptx(kernel, signature, capability)
+            _, log = compiler.assemble(ptx)
             assert ".f64" not in ptx, name
             assert " 0 bytes stack frame, 0 bytes spill stores" in log, (name, log)
-            products = set(re.findall(r"mma\.sync\S*\.(tf32|bf16)\.f32", ptx))
-            assert products == {"tf32", "bf16"}.intersection(name), name
+            assert "Performance Loss" not in log, (name, log)  # Such as products in single file.
+            products = set(re.findall(r"mma\S*\.sync\S*\.(tf32|bf16)", ptx))
+            assert products == {"tf32", "bf16"} & {precision}, name
+            assert ptx.count("griddepcontrol.wait") == (capability >= compiler.HOPPER), name
             declared = re.findall(
                 r"\.param \.\w(\d+)", ptx[ptx.index(".entry") :].partition(")")[0]
             )
@@ -165,19 +175,25 @@ def compilation(folder):
     print(f"{len(launches)} kernels compile under NumPy {np.__version__}")
 
 
+def is_tiled(kernel):
+    return kernel.__name__ == "multiply_tile"
+
+
 def every_launch():
-    from hybridnet.cuda import compiler, elementwise, implicit_gemm, walk
+    from hybridnet.cuda import compiler, elementwise, implicit_gemm, tiling, walk
+    from hybridnet.cuda.tile import Tile
     from tests.kernels.cases import CASES
     from tests.planned import Planned
 
     found = []
-    for case in CASES:
-        plan = Planned(case.function, case.arrays(), 0, 1, "cuda:0", "tf32").plan
+    for case, precision in itertools.product(CASES, PRECISIONS):
+        plan = Planned(case.function, case.arrays(), 0, 1, "cuda:0", precision).plan
         found += plan._executable.launches
-    product = next(x for x in found if x.kernel.__name__ == "multiply_tile")
-    for tile in implicit_gemm.TILES:
-        for precision in ("fp32", "tf32", "bf16"):
-            found.append(product._replace(kernel=implicit_gemm.tiled_product(*tile, precision)))
+    product = next(x for x in found if is_tiled(x.kernel))
+    for shape, precision in itertools.product(tiling.SHAPES, PRECISIONS):
+        for options in itertools.product({False, precision != "fp32"}, (False, True)):
+            function = implicit_gemm.tiled_product(Tile(*shape, precision), *options)
+            found.append(product._replace(kernel=function))
     for launch in {x.kernel: x for x in found}.values():
         for field in {"axes", "outer_axes"}.intersection(launch.parameters._fields):
             for rank in walk.RANKS:

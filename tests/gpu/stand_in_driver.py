@@ -30,6 +30,16 @@ NEED_NOTHING = (
 MAKE_A_HANDLE = "cuDeviceGetDefaultMemPool cuEventCreate cuStreamCreate cuModuleLoadData"
 
 
+class LaunchConfiguration(ctypes.Structure):
+    _fields_ = (
+        ("sides", ctypes.c_uint * 6),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", WORD),
+        ("attributes", WORD),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
 def put(address, value, kind=WORD):
     kind.from_address(address).value = value
 
@@ -45,7 +55,7 @@ class Driver:
         self.kernels = {}  # The kernel and signature of each entry's name.
         self.memory, self.contexts, self.queue = {}, [], []
         self.handles, self.things = itertools.count(0x1000), {}
-        self.captures, self.callbacks = {}, {}
+        self.captures, self.callbacks, self.shared_limits = {}, {}, {}
         library = Path(folder, "libcuda.so.1")
         command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
         subprocess.run(command, input=SHIM, text=True, check=True)
@@ -102,7 +112,7 @@ class Driver:
         put(place, low(index), ctypes.c_int)
 
     def DeviceGetAttribute(self, place, key, *_):
-        known = {16: 2, 75: self.capability[0], 76: self.capability[1]}
+        known = {16: 2, 75: self.capability[0], 76: self.capability[1], 97: 99 * 1024}
         put(place, known.get(low(key), 1), ctypes.c_int)
 
     def DeviceGetName(self, place, *_):
@@ -179,16 +189,24 @@ class Driver:
     def ModuleGetFunction(self, place, module, name, *_):
         self.handle_for(self.kernels[ctypes.string_at(name).decode()], place)
 
-    def LaunchKernel(self, function, blocks, y, z, threads, _y, _z, shared, stream, cells, *_):
+    def FuncSetAttribute(self, function, key, value, *_):
+        self.shared_limits[function] = low(value)
+
+    def LaunchKernelEx(self, place, function, cells, *_):
         from hybridnet.cuda.language import THREADS
         from hybridnet.cuda.steps import Launch
         from tests.gpu import emulator
 
-        assert [low(x) for x in (y, z, threads, _y, _z, shared)] == [1, 1, THREADS, 1, 1, 0]
+        configuration = LaunchConfiguration.from_address(place)
+        (blocks, *sides), stream = configuration.sides, configuration.stream
+        assert sides == [1, 1, THREADS, 1, 1]
+        assert configuration.shared_bytes <= self.shared_limits.get(function, 0)
+        assert configuration.attribute_count == (stream in self.captures)
         kernel, signature = self.things[function]
         places = (WORD.from_address(cells + 8 * i).value for i in itertools.count())
         addresses, parameters = (decoded(kind, places) for kind in signature)
-        launch, gpu = Launch(kernel, low(blocks), (), parameters), emulator.Gpu(0)
+        launch = Launch(kernel, blocks, (), parameters, configuration.shared_bytes // 4)
+        gpu = emulator.Gpu(0)
         self.enqueue(stream, lambda: gpu.launch(launch, tuple(map(self.values_at, addresses))))
 
     def StreamBeginCapture(self, stream, *_):

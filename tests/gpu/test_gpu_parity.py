@@ -1,14 +1,16 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from hybridnet.cuda import open_gpu, steps
-from hybridnet.cuda.implicit_gemm import TILES
+from hybridnet.cuda import algorithms, open_gpu, steps, tiling
 from hybridnet.cuda.language import Divisor, divide, kernel_names
+from hybridnet.cuda.tile import Tile
 from hybridnet.errors import ShapeError
 from hybridnet.graph import in_order
 from hybridnet.primitives import pooling, registry
 from hybridnet.primitives.convolution import conv, linear
-from tests.kernels.cases import CASES, TILE_CASES
+from tests.kernels.cases import CASES, TILE_CASES, convolution
 from tests.planned import Planned
 
 # Each operand is rounded to 11 or 8 bits.
@@ -59,29 +61,71 @@ def test_tensor_cores_round_their_operands_to_nearest(precision, gpu):
         assert ROUNDING[precision] / 2 < np.abs(got - expected).max() <= ROUNDING[precision]
 
 
-@pytest.mark.parametrize("fills_the_gpu", [False, True])
-def test_every_tile_is_used_at_some_size(fills_the_gpu, gpu):
-    rows = 256 * open_gpu(gpu).multiprocessors - 9 if fills_the_gpu else 64
-    used = set()
-    for columns in (20, 64, 72):
-        arrays = [np.random.default_rng(0).random((n, 20), np.float32) for n in (rows, columns)]
-        for precision, tolerance in {"fp32": 1e-6, **ROUNDING}.items():
-            plan = Planned(
-                lambda a, b: linear(a, b, None, None, None, low=0, high=np.inf),
-                *(arrays, 1, 1, gpu, precision),
-            )
-            plan.check(tolerance)
-            used |= {kernel_names[x.kernel][1:3] for x in plan.plan._executable.launches}
-    assert used == ({(64, 32), (64, 64)} if rows == 64 else set(TILES) - {(64, 64)})
+def launched(plan):
+    return {kernel_names[x.kernel] for x in plan.plan._executable.launches}
+
+
+@pytest.mark.parametrize("shape", tiling.SHAPES, ids=str)
+@pytest.mark.parametrize(
+    ("precision", "warpgroups"), [("fp32", False), *itertools.product(ROUNDING, (False, True))]
+)
+def test_every_tile_is_exact(shape, precision, warpgroups, gpu, is_emulated, monkeypatch):
+    if warpgroups and not open_gpu(gpu).has_warpgroups:
+        pytest.skip("needs Hopper")
+    monkeypatch.setattr(open_gpu(gpu), "has_warpgroups", warpgroups)
+    tile = Tile(*shape, precision)
+    # On hardware, the stages go round several times, in blocks on every multiprocessor.
+    image = (1, 1, tile.rows - 3, 8) if is_emulated else (9, 61, 59, 100)
+    case = convolution(image, tile.columns - 4, (1, 5), pad=(0, 2, 0, 2), end="leak")
+    monkeypatch.setattr(tiling, "choose", lambda *sizes: tiling.Tiling(tile, sizes[3]))
+    arrays = [np.round(array * 8) / 8 for array in case.arrays()]
+    plan = Planned(case.function, arrays, case.weights, 1, gpu, precision)
+    plan.check(1e-6)
+    assert launched(plan) == {("tiled_product", tile, warpgroups, False)}
+
+
+@pytest.mark.parametrize("share_steps", [1, 4, 11])
+@pytest.mark.parametrize("precision", ["fp32", *ROUNDING])
+def test_a_product_may_be_split_anywhere(share_steps, precision, gpu, monkeypatch):
+    choice = tiling.Tiling(Tile(64, 32, precision), share_steps)
+    monkeypatch.setattr(tiling, "choose", lambda *_: choice)
+    case = convolution((1, 3, 3, 36), 10, 3, pad=1, end="residual")
+    arrays = [np.round(array * 8) / 8 for array in case.arrays()]
+    plan = Planned(case.function, arrays, case.weights, 1, gpu, precision)
+    plan.check(1e-6)
+    assert (("grid_stride", "sum_shares") in launched(plan)) == (share_steps < 11)
+
+
+def test_a_product_is_split_only_to_fill_the_gpu():
+    assert tiling.choose(50_000, 256, 1, 72, "tf32", 132) == (Tile(128, 128, "tf32"), 72)
+    tile, share_steps = tiling.choose(64, 64, 1, 25_000, "fp32", 132)
+    assert tile.rows == 64 and 100 < 25_000 / share_steps < 1000
+
+
+@pytest.mark.parametrize("end", ["plain", "leak"])
+def test_winograd_is_as_exact_as_its_patches_allow(end, gpu, monkeypatch):
+    monkeypatch.setattr(algorithms, "_suits_winograd", lambda x: x.operands[1].shape[2] == 3)
+    case = convolution((2, 6, 5, 6), 4, 3, pad=(1, 0, 2, 1), groups=2, end=end)
+    plan = planned(case, gpu)
+    plan.check(3e-6)
+    assert {"winograd_inputs", "winograd_outputs"} < set(plan.kernels)
+
+
+def test_winograd_serves_only_large_float32_convolutions(gpu):
+    large, small = (convolution((1, side, side, 64), 64, 3, pad=1) for side in (28, 7))
+    plans = planned(large, gpu), planned(large, gpu, "tf32"), planned(small, gpu)
+    assert ["winograd_outputs" in plan.kernels for plan in plans] == [True, False, False]
 
 
 def test_the_emulated_cases_reach_every_op_and_every_kernel(gpu):
     plans = [planned(case, gpu) for case in QUICK]
     assert {x.op for plan in plans for x in in_order(plan.outputs)} >= set(registry.values())
     reached = {call.value.op.name for plan in plans for call in plan.plan._calls}
-    assert reached == {op.name for op in steps.kernels} - {"rounded_to_tf32"}
-    launched = {kernel_names[x.kernel] for plan in plans for x in plan.plan._executable.launches}
-    assert ("grid_stride", "sum_shares") in launched
+    tested_above = {"rounded_to_tf32", "bf16_pairs"}
+    tested_above |= {f"winograd_{part}" for part in ("weights", "inputs", "outputs")}
+    assert reached == {op.name for op in steps.kernels} - tested_above
+    names = set().union(*map(launched, plans))
+    assert {("depthwise_3x3", 1), ("depthwise_3x3", 2), ("grid_stride", "average_of_4")} < names
 
 
 @pytest.mark.parametrize("divisor", [1, 2, 3, 7, 641, 2**16, 2**30 + 1, 2**31 - 1])

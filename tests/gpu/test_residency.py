@@ -1,4 +1,5 @@
 import contextlib
+import types
 
 import numpy as np
 import pytest
@@ -138,19 +139,57 @@ def test_public_ops_agree_on_both_backends(call, gpu):
     np.testing.assert_allclose(result.get(), call(lambda *shape: hn.Tensor(ramp(*shape))), 1e-5)
 
 
-def test_memory_is_shared_with_pytorch(gpu, is_emulated):
+@pytest.fixture(params=["torch", "cupy"])
+def library(request, gpu, is_emulated):
+    """Another array library, with what differs between them."""
     if is_emulated:
         pytest.skip("needs a real GPU")
-    torch = pytest.importorskip("torch")
-    theirs = torch.arange(4.0, device=gpu)
+    module = pytest.importorskip(request.param)
+    if request.param == "cupy":
+        return types.SimpleNamespace(
+            array=module.asarray,
+            from_dlpack=module.from_dlpack,
+            side_stream=lambda: module.cuda.Stream(non_blocking=True),
+        )
+    return types.SimpleNamespace(
+        array=lambda x: module.as_tensor(x, device=gpu),
+        from_dlpack=module.from_dlpack,
+        side_stream=lambda: module.cuda.stream(module.cuda.Stream()),
+    )
+
+
+def by_interface(array):
+    return types.SimpleNamespace(
+        owner=array, __cuda_array_interface__=array.__cuda_array_interface__
+    )
+
+
+def address_of(array):
+    return array.__cuda_array_interface__["data"][0]
+
+
+@pytest.mark.parametrize("offered", [lambda x: x, by_interface], ids=["dlpack", "interface"])
+def test_memory_is_shared_with_another_library(offered, library):
+    theirs = library.array(ramp(4))
     with copies():
-        ours = hn.Tensor(theirs)
+        ours = hn.Tensor(offered(theirs))
         total = ops.add(ours, ours, out=ours)
-        views = torch.from_dlpack(total), torch.as_tensor(total, device=gpu)
-    assert [view.data_ptr() for view in views] == [theirs.data_ptr()] * 2
+        views = library.from_dlpack(total), library.array(by_interface(total))
+    assert [address_of(view) for view in views] == [address_of(theirs)] * 2
     assert ours.get().tolist() == [0, 2, 4, 6]
     theirs += 1
     assert ours.get().tolist() == [1, 3, 5, 7]
+
+
+def test_dlpack_orders_the_work_of_another_stream(library):
+    with library.side_stream():
+        theirs = library.array(np.zeros(2**26, np.float32))
+        for _ in range(50):  # Long enough to be still running.
+            theirs += 1
+        ours = hn.Tensor(theirs)
+        for _ in range(10):
+            ops.add(ours, ours, out=ours)
+        assert float(library.from_dlpack(ours).min()) == 50 * 2**10
 
 
 def test_a_smaller_write_keeps_the_values_beyond_it(gpu):

@@ -100,6 +100,9 @@ def convolutions():
         (18, (1, 3), (1, 2), 1),
     ]:
         yield convolution((2, 13, 17, channels), channels, kernel, stride, 1, dilation, channels)
+    for stride, end in ((1, "leak"), (2, "residual")):
+        yield convolution((2, 10, 5, 8), 8, 3, stride, (1, 0, 2, 1), groups=8, end=end)
+    yield convolution((3, 19, 18, 128), 130, 3, pad=(1, 0, 2, 1), groups=2, end="leak")  # Winograd
     yield convolution((1, 8, 8, 5), 15, 3, 1, 1, groups=5)
 
 
