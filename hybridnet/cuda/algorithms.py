@@ -56,9 +56,6 @@ def _suits_winograd(value: Value) -> bool:
     if kernel != [3, 3] or not attributes["stride"] == attributes["dilation"] == (1, 1):
         return False
     patches, channels = math.prod(winograd.patch_grid(value.shape)), inputs * attributes["groups"]
-    return bool(
-        patches >= _FEWEST_PATCHES
-        and inputs * outputs >= _FEWEST_PRODUCTS * (channels + outputs)
-        and patches * winograd.AREA * (max(channels, outputs) + 4 * attributes["groups"])
-        <= MOST_VALUES
-    )
+    largest = patches * winograd.AREA * (max(channels, outputs) + 4 * attributes["groups"])
+    is_wide = inputs * outputs >= _FEWEST_PRODUCTS * (channels + outputs)
+    return bool(is_wide and patches >= _FEWEST_PATCHES and largest <= MOST_VALUES)

@@ -44,7 +44,7 @@ def _type_of(value: Any) -> Any:
 
 
 def to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]) -> str:
-    # Few enough registers for two blocks at once, so that one hides the other's waits.
+    # Few enough registers for several blocks at once, so that one hides another's waits.
     bounds = THREADS, language.blocks_at_once.get(kernel, 2)
     with _lock:
         while language.device_functions:
@@ -57,7 +57,10 @@ def to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, in
 
 
 def _overlapping(ptx: str) -> str:
-    """Let a kernel be launched while the one before it is still flushing its writes."""
+    """Let a kernel be launched while the one before it is still flushing its writes.
+
+    Letting it start sooner is slower: its blocks crowd onto the first multiprocessors to come free.
+    """
     wait = "griddepcontrol.wait;"
     if intrinsics.WAITING_PLACE in ptx:
         return ptx.replace(intrinsics.WAITING_PLACE, wait)

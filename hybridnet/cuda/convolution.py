@@ -89,9 +89,8 @@ def depthwise_3x3(stride: int) -> Kernel:
         pixel = int32((image * w.out_height.value + row) * width + column)
         count = int32(w.out_height.value - row)
         for i in range(_STRIP):
-            store4(
-                sums, 4 * i, residual_of(operands, e, pixel + min(i, count - 1) * width, channel)
-            )
+            nearest = pixel + min(i, count - 1) * width
+            store4(sums, 4 * i, residual_of(operands, e, nearest, channel))
         for across in range(3):
             x = int32(column * stride - w.pad[1] + across)
             for line in range(lines):
@@ -118,12 +117,8 @@ def _depthwise(call: Call, setting: Setting) -> Iterator[Launch]:
     batch, height, width, channels = call.out.shape
     operands, epilogue = [call.out, *call.operands], Epilogue.of(call, channels)
     is_usual = (w.kernel, w.dilation) == ((3, 3), (1, 1)) and w.stride in ((1, 1), (2, 2))
-    if (
-        is_usual
-        and groups == w.channels == channels
-        and epilogue.is_aligned
-        and are_aligned(operands)
-    ):
+    takes_quads = groups == w.channels == channels and epilogue.is_aligned and are_aligned(operands)
+    if is_usual and takes_quads:
         down = ceil_div(height, _STRIP)
         strips = Strips(batch * down * width * channels // 4, w, epilogue, Divisor.of(down))
         yield Launch(depthwise_3x3(w.stride[0]), ceil_div(strips.total, THREADS), operands, strips)
@@ -165,8 +160,7 @@ def dot_products() -> Kernel:
 @kernel(gemv)
 def _gemv(call: Call, setting: Setting) -> Iterator[Launch]:
     outputs, *window = call.value.operands[1].shape
-    sizes = Gemv(
-        call.value.size, Epilogue.of(call, outputs), math.prod(window), Divisor.of(outputs)
-    )
+    epilogue = Epilogue.of(call, outputs)
+    sizes = Gemv(call.value.size, epilogue, math.prod(window), Divisor.of(outputs))
     blocks = ceil_div(sizes.total * _WARP, THREADS)
     yield Launch(dot_products(), blocks, [call.out, *call.operands], sizes)

@@ -101,9 +101,8 @@ def tiled_product(tile: Tile, by_warpgroups: bool, rereads_inputs: bool) -> Kern
         store_tile(operands, p, work, shared, held)
 
     # Without warpgroups the weights pass through registers too, which costs one block its place.
-    language.blocks_at_once[multiply_tile] = tile.blocks_at_once - (
-        not is_fp32 and not by_warpgroups
-    )
+    is_crowded = not is_fp32 and not by_warpgroups
+    language.blocks_at_once[multiply_tile] = tile.blocks_at_once - is_crowded
     return multiply_tile
 
 
@@ -123,14 +122,12 @@ def sum_shares(operands: Operands, p: Product, index: int) -> None:
 
 @kernel(implicit_gemm)
 def _implicit_gemm(call: Call, setting: Setting) -> Iterator[Launch]:
-    groups, window = call.value.attributes["groups"], Window.of(window_of(call))
-    pixels, outputs = math.prod(call.out.shape[:3]), call.out.shape[3] // groups
-    inputs, precision = window.channels // groups, call.value.attributes["precision"]
+    groups, precision = call.value.attributes["groups"], call.value.attributes["precision"]
+    window, pixels = Window.of(window_of(call)), math.prod(call.out.shape[:3])
+    inputs, outputs = window.channels // groups, call.out.shape[3] // groups
     depth, quads = math.prod(window.kernel) * inputs, ceil_div(outputs, 4)
-    steps = ceil_div(depth, DEPTH)
-    tile, share_steps = tiling.choose(
-        pixels, outputs, groups, steps, precision, setting.multiprocessors
-    )
+    steps, multiprocessors = ceil_div(depth, DEPTH), setting.multiprocessors
+    tile, share_steps = tiling.choose(pixels, outputs, groups, steps, precision, multiprocessors)
     across, down = ceil_div(outputs, tile.columns), ceil_div(pixels, tile.rows)
     shares = ceil_div(steps, share_steps)
     blocks = across * down * groups * shares

@@ -216,9 +216,8 @@ def _warpgroup_mma(e: _Emitter) -> None:
     count = columns // 2
     places = [e.address(3, _WORD(i)) for i in range(count)]
     names = [f"${i}" for i in range(count + 5)]
-    shape, flags = (
-        ("k16.f32.bf16.bf16", "1, 1, 1, 0") if is_bf16 else ("k8.f32.tf32.tf32", "1, 1, 1")
-    )
+    shape = "k16.f32.bf16.bf16" if is_bf16 else "k8.f32.tf32.tf32"
+    flags = "1, 1, 1" + ", 0" * is_bf16  # Accumulate, negate neither operand, and do not transpose.
     text = (
         f"wgmma.mma_async.sync.aligned.m64n{columns}{shape} "
         f"{{{','.join(names[:count])}}}, {{{','.join(names[count:-1])}}}, {names[-1]}, {flags};"

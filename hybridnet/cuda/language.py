@@ -138,7 +138,7 @@ def prefetch(source: Pointer, index: int) -> None:
 
 
 def wait_for_earlier_kernels() -> None:
-    """A kernel may start while the one before it runs, and must not touch operands until this.
+    """A kernel may start before the last has ended, and must not touch operands until this.
 
     The compiler puts it first in each kernel that does not say where.
     """

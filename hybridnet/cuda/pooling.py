@@ -42,8 +42,7 @@ def load1(x: Pointer, index: int) -> Quad:
 @device_function
 def larger4(a: Quad, b: Quad) -> Quad:
     """A NaN in ``b`` is passed over."""
-    first, second = b[0] if b[0] > a[0] else a[0], b[1] if b[1] > a[1] else a[1]
-    return first, second, b[2] if b[2] > a[2] else a[2], b[3] if b[3] > a[3] else a[3]
+    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
 
 
 @functools.cache
@@ -54,12 +53,8 @@ def _area_pooling(is_sum: bool, width: int) -> Callable[..., Quad]:
     def pool_area(
         x: Pointer, w: Window, image: int, channel: int, rows: Span, columns: Span
     ) -> Quad:
-        result, bottom, right = (
-            start,
-            int32(min(rows[1], w.height)),
-            int32(min(columns[1], w.width)),
-        )
-        top = int32(max(rows[0], 0))
+        bottom, right = int32(min(rows[1], w.height)), int32(min(columns[1], w.width))
+        result, top = start, int32(max(rows[0], 0))
         while top < bottom:
             left = int32(max(columns[0], 0))
             while left < right:

@@ -13,7 +13,7 @@ from hybridnet.cuda.language import Pointer, Quad, device_function, int32, load4
 
 DEPTH = 32
 HELD = 32  # The most operands that a thread keeps in registers.
-# For each of 2 or 3 blocks. All fit on an H100's multiprocessor, and one on any other's.
+# A block's shared memory, if 2 or 3 are to fit on an H100's multiprocessor. One fits on any other.
 _SHARED_WORDS = {2: 96 * 256, 3: 72 * 256}
 
 

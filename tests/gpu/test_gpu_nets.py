@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
+from PIL import Image
 
 import hybridnet as hn
 from bench import nets
@@ -101,6 +104,29 @@ def test_a_benchmark_net_matches_the_cpu(name, gpu, is_emulated, tmp_path):
             x = nets.images((batch, *on_cpu.blobs["data"].shape[1:]), seed=0)
             expected = on_cpu.run(x, logits)[logits]
             assert relative_error(on_gpu.run(x, logits)[logits], expected) <= tolerance
+
+
+def test_extraction_matches_the_cpu(gpu, is_emulated, tmp_path):
+    if is_emulated:
+        pytest.skip("runs only on a real GPU")
+    (photos := tmp_path / "photos").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (21, 240, 300, 3))):
+        Image.fromarray(pixels.astype(np.uint8)).save(photos / f"{index}.png")
+    model, weights = nets.write_caffe("mobilenet_v2", tmp_path)
+    command = ["extract", str(photos), f"--model={model}", f"--weights={weights}", "--scale=0.01"]
+    assert main([*command, "-o", str(tmp_path / "cpu.npy")]) == 0
+    assert main([*command, "-o", str(tmp_path / "gpu.npy"), "--gpu=0"]) == 0
+    assert relative_error(*(np.load(tmp_path / f"{x}.npy") for x in ("gpu", "cpu"))) <= TOLERANCE
+
+
+def test_results_repeat_exactly(gpu, is_emulated, tmp_path):
+    if is_emulated:
+        pytest.skip("runs only on a real GPU")
+    files = nets.write_caffe("resnet50", tmp_path)
+    for precision, batch in itertools.product(NET_TOLERANCES, (1, 33)):
+        net = hn.load(*files, device=gpu, precision=precision)
+        x = nets.images((batch, 3, 224, 224), seed=0)
+        assert len({net.run(x)["prob"].tobytes() for _ in range(20)}) == 1
 
 
 def test_an_input_on_the_gpu_stays_there_and_is_never_written(net, gpu):
