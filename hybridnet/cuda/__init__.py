@@ -8,9 +8,13 @@ from typing import Any
 from hybridnet.cuda import (  # noqa: F401 (they register)
     copy,
     elementwise,
+    indexing,
+    noise,
     patches,
     pooling,
     reduction,
+    regions,
+    window_gradients,
 )
 from hybridnet.cuda.algorithms import select
 from hybridnet.cuda.language import IS_SIMULATED

@@ -7,14 +7,15 @@ from hybridnet.cuda.convolution import depthwise, gemv
 from hybridnet.cuda.elementwise import rounded_to_tf32
 from hybridnet.cuda.implicit_gemm import implicit_gemm
 from hybridnet.cuda.packing import in_bf16_pairs, in_fours
-from hybridnet.cuda.reduction import separate_lrn
+from hybridnet.cuda.reduction import longest_sum, separate_lrn
 from hybridnet.cuda.steps import MOST_VALUES
 from hybridnet.graph import Value
 from hybridnet.plan.backend import Target
-from hybridnet.plan.lowering import computed_by, linear_as_conv
+from hybridnet.plan.lowering import as_line_sums, computed_by, linear_as_conv, with_table
 from hybridnet.primitives.convolution import conv, linear
+from hybridnet.primitives.indexing import resampled
 from hybridnet.primitives.movement import permute
-from hybridnet.primitives.reduction import lrn
+from hybridnet.primitives.reduction import lrn, reduce_sum
 
 _FEW_OUTPUTS = 8  # In a group. Any more, and a tile that is mostly empty is still faster.
 _FEW_PIXELS = 4
@@ -29,6 +30,10 @@ def select(value: Value, target: Target) -> Value:
         return _select_conv(value, target.precision)
     if value.op is lrn:
         return separate_lrn(*value.operands, **value.attributes, shape=value.shape)
+    if value.op is reduce_sum:
+        return as_line_sums(value, longest_sum)
+    if value.op is resampled:
+        return with_table(value)
     return value
 
 

@@ -22,6 +22,7 @@ from hybridnet.cuda.walk import Axis, axes_of, locate
 from hybridnet.plan.lowering import ceil_div, merged_axes, padding_copies
 from hybridnet.plan.schedule import Call, View
 from hybridnet.primitives import movement
+from hybridnet.primitives.sequence import copy_sequence
 
 _SIDE = 32
 _PITCH = _SIDE + 1  # So that a column lies in 32 different banks.
@@ -105,3 +106,47 @@ def _copied(call: Call, setting: Setting) -> Iterator[Launch]:
 def _padded(call: Call, setting: Setting) -> Iterator[Launch]:
     for out, source in padding_copies(call):
         yield from _copy(out, source, setting)
+
+
+class Splice(NamedTuple):
+    total: int
+    steps: Divisor
+    values: Divisor
+    starts: tuple[int, ...]  # Of the window in the output, as are its sizes.
+    sizes: tuple[int, ...]
+    source_strides: tuple[int, ...]
+    source_start: int
+    has_source: bool
+    has_rest: bool
+
+
+@device_function
+def splice_value(operands: Operands, p: Splice, index: int) -> None:
+    line, value = divide(index, p.values)
+    sample, step = divide(line, p.steps)
+    i, j, k = sample - p.starts[0], step - p.starts[1], value - p.starts[2]
+    if 0 <= i < p.sizes[0] and 0 <= j < p.sizes[1] and 0 <= k < p.sizes[2]:
+        at = int32(p.source_start + i * p.source_strides[0] + j * p.source_strides[1] + k)
+        operands[0][index] = operands[1][at] if p.has_source else ZERO
+    else:
+        operands[0][index] = operands[2][index] if p.has_rest else ZERO
+
+
+@kernel(copy_sequence)
+def _copy_sequence(call: Call, setting: Setting) -> Iterator[Launch]:
+    (source, rest), placed = call.operands, call.value.attributes["placed"]
+    strides = (source or call.out).strides
+    sizes = Splice(
+        total=call.value.size,
+        steps=Divisor.of(call.out.shape[1]),
+        values=Divisor.of(call.out.shape[2]),
+        starts=tuple(x.start for x in placed),
+        sizes=tuple(map(len, placed)),
+        source_strides=strides,
+        source_start=sum(
+            x.start * n for x, n in zip(call.value.attributes["taken"], strides, strict=True)
+        ),
+        has_source=source is not None,
+        has_rest=rest is not None,
+    )
+    yield setting.for_each(splice_value, [call.out, source, rest], sizes)

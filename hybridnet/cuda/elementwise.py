@@ -38,15 +38,28 @@ def leak(x: Float, slope: Float) -> Float:
     return x if x > ZERO else x * slope
 
 
+@device_function
+def softplus(x: Float) -> Float:
+    """The last term gives log(1 + small) back what rounding the sum has lost."""
+    small = language.exp(-abs(x))
+    whole = ONE + small
+    return max(x, ZERO) + (language.log(whole) + (small - (whole - ONE)))
+
+
 FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
     elementwise.affine: lambda x, y, z, p: clamp(x * y + z, p.low, p.high),
     elementwise.prelu: lambda x, y, z, p: leak(x, y),
     elementwise.maximum: lambda x, y, z, p: x if x > y else y,
+    elementwise.greater: lambda x, y, z, p: ONE if x > y else ZERO,
+    elementwise.gate: lambda x, y, z, p: x if p.low < y < p.high else x * z,
+    elementwise.standardised: lambda x, y, z, p: (x - y) * z,
+    elementwise.divide: lambda x, y, z, p: x / y,
     elementwise.divide_no_nan: lambda x, y, z, p: ZERO if y == ZERO else x / y,
     elementwise.absolute: lambda x, y, z, p: abs(x),
     elementwise.exp: lambda x, y, z, p: language.exp(x),
     elementwise.log: lambda x, y, z, p: language.log(x),
     elementwise.sigmoid: lambda x, y, z, p: ONE / (ONE + language.exp(-x)),
+    elementwise.softplus: lambda x, y, z, p: softplus(x),
     elementwise.tanh: lambda x, y, z, p: language.tanh(x),
     elementwise.power: lambda x, y, z, p: language.power(x, p.exponent),
     rounded_to_tf32: lambda x, y, z, p: language.to_tf32(x),

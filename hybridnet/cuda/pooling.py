@@ -1,4 +1,4 @@
-"""Pooling over sliding windows and over regions of interest."""
+"""Pooling over sliding windows."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet.cuda.language import (
-    ZERO,
     ZEROS,
-    Float,
     Operands,
     Pointer,
     Quad,
@@ -27,7 +25,7 @@ from hybridnet.plan.lowering import window_of
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import pooling
 
-_LOWEST, _HALF, _FARTHEST = np.finfo(float32).min, float32(0.5), float32(1e9)
+LOWEST = np.finfo(float32).min
 _PATCH = 3
 
 Span = tuple[int, int]  # The far end is exclusive.
@@ -46,9 +44,9 @@ def larger4(a: Quad, b: Quad) -> Quad:
 
 
 @functools.cache
-def _area_pooling(is_sum: bool, width: int) -> Callable[..., Quad]:
+def area_pooling(is_sum: bool, width: int) -> Callable[..., Quad]:
     """For four channels at once, or for one: the compiler then drops the other three."""
-    start = ZEROS if is_sum else (_LOWEST,) * 4
+    start = ZEROS if is_sum else (LOWEST,) * 4
 
     def pool_area(
         x: Pointer, w: Window, image: int, channel: int, rows: Span, columns: Span
@@ -83,7 +81,7 @@ class Pooling(NamedTuple):
 
 @functools.cache
 def _pooling(average: bool, width: int) -> Callable[[Operands, Pooling, int], None]:
-    pool_area = _area_pooling(average, width)
+    pool_area = area_pooling(average, width)
 
     def pool(operands: Operands, p: Pooling, index: int) -> None:
         w = p.window
@@ -110,57 +108,3 @@ def _pool(call: Call, setting: Setting) -> Iterator[Launch]:
     width = 4 if are_aligned(operands, window.channels, window.out_pitch) else 1
     body = _pooling(bool(call.value.attributes["average"]), width)
     yield setting.for_each(body, operands, Pooling(call.value.size // width, window))
-
-
-_largest_in = _area_pooling(False, 1)
-
-
-class RoiPooling(NamedTuple):
-    total: int
-    window: Window  # Only its sizes are used.
-    scale: Float
-    call_number: Float
-
-
-@device_function
-def rounded(x: Float) -> int:
-    """Halves go away from zero."""
-    whole = int32(x)
-    return int32(whole + (x >= float32(whole) + _HALF) - (x <= float32(whole) - _HALF))
-
-
-@device_function
-def bin_span(first: Float, last: Float, bins: int, position: int, size: int) -> Span:
-    start = rounded(first)
-    step = float32(int32(max(rounded(last) - start + 1, 1))) / float32(bins)
-    far = float32(int32(position + 1)) * step
-    stop = start + int32(far) + (float32(int32(far)) < far)
-    return int32(max(start + int32(float32(position) * step), 0)), int32(min(stop, size))
-
-
-@device_function
-def roi_pool_value(operands: Operands, p: RoiPooling, index: int) -> None:
-    (out, x, regions, refusal), w = operands, p.window
-    pixel, channel = divide(index, w.out_channels)
-    line, column = divide(pixel, w.out_width)
-    region, row = divide(line, w.out_height)
-    at = int32(5 * region)
-    is_valid = ZERO <= regions[at] < float32(w.batch)
-    for i in range(1, 5):
-        is_valid &= abs(regions[at + i] * p.scale) < _FARTHEST
-    if not is_valid:
-        refusal[0] = p.call_number
-        return
-    left, right = regions[at + 1] * p.scale, regions[at + 3] * p.scale
-    top, bottom = regions[at + 2] * p.scale, regions[at + 4] * p.scale
-    rows = bin_span(top, bottom, w.out_height.value, row, w.height)
-    columns = bin_span(left, right, w.out_width.value, column, w.width)
-    largest = _largest_in(x, w, int32(regions[at]), channel, rows, columns)[0]
-    out[index] = largest if rows[0] < rows[1] and columns[0] < columns[1] else ZERO
-
-
-@kernel(pooling.roi_pool)
-def _roi_pool(call: Call, setting: Setting) -> Iterator[Launch]:
-    scalars = float32(call.value.attributes["scale"]), float32(setting.call_number)
-    sizes = RoiPooling(call.value.size, Window.of(window_of(call)), *scalars)
-    yield setting.for_each(roi_pool_value, [call.out, *call.operands, setting.refusal], sizes)

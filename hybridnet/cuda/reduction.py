@@ -1,6 +1,5 @@
-"""Sums, softmax and response normalisation along the middle axis of (outer, length, inner)."""
+"""Sums, softmax, ranking and response normalisation along the middle of three axes."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,9 +20,9 @@ from hybridnet.cuda.language import (
     int32,
     specialised,
 )
-from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.steps import MOST_VALUES, Launch, Setting, kernel
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import ceil_div
+from hybridnet.plan.lowering import ceil_div, lines_of
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import reduction
 
@@ -31,6 +30,8 @@ from hybridnet.primitives import reduction
 separate_lrn = backend_op("lrn")
 
 _LONG_LINE = 64
+_WARP = 32
+_ENOUGH_THREADS = 2**16
 _GATHERERS = 16
 _PARTS = THREADS + _GATHERERS
 
@@ -39,6 +40,8 @@ class Lines(NamedTuple):
     total: int
     length: int
     inner: Divisor
+    count: int  # Of the results from each line.
+    has_factors: bool
 
 
 @device_function
@@ -60,7 +63,7 @@ def along_lines(is_softmax: bool, team: int) -> Kernel:
     share = team // _GATHERERS
 
     def reduce_lines(operands: Operands, p: Lines) -> None:
-        out, x = operands
+        out, x = operands[0], operands[1]
         parts = cuda.shared.array(_PARTS, float32)
         line, member = cuda.grid(1) // team, cuda.threadIdx.x % team
         outer, column = divide(int32(line), p.inner)
@@ -69,7 +72,8 @@ def along_lines(is_softmax: bool, team: int) -> Kernel:
         for sweep in range(0 if is_softmax else 1, 2):  # The largest value, and then the sum.
             result = ZERO if sweep else -INFINITY
             for i in range(member, length, team):
-                value = x[int32(start + i * p.inner.value)]
+                at = int32(start + i * p.inner.value)
+                value = x[at] * operands[-1][at] if p.has_factors else x[at]
                 value = language.exp(value - peak) if is_softmax and sweep else value
                 result = combine(result, value, sweep == 1)
             if team > 1:
@@ -90,15 +94,48 @@ def along_lines(is_softmax: bool, team: int) -> Kernel:
     return reduce_lines
 
 
+def longest_sum(outer: int, inner: int) -> int:
+    """Few long lines are summed in pieces, so that there are threads enough."""
+    if outer * inner >= _ENOUGH_THREADS:
+        return MOST_VALUES
+    return 16 * THREADS if inner < _WARP else _LONG_LINE
+
+
+def _lines(call: Call) -> Lines:
+    (axis,) = call.value.attributes.get("axes") or [call.value.attributes["axis"]]
+    outer, length, inner = lines_of(call.value.operands[0].shape, axis)
+    has_factors = len(call.value.inputs) == 2
+    return Lines(outer * inner, length, Divisor.of(inner), call.out.shape[axis], has_factors)
+
+
 @kernel(reduction.reduce_sum, reduction.softmax)
 def _along_axis(call: Call, setting: Setting) -> Iterator[Launch]:
-    shape, axis = call.value.operands[0].shape, call.value.attributes["axis"]
-    inner = math.prod(shape[axis + 1 :])
-    lines = Lines(math.prod(shape[:axis]) * inner, shape[axis], Divisor.of(inner))
+    lines = _lines(call)
     # Many lines side by side are read best with a thread each.
-    team = THREADS if lines.length >= _LONG_LINE and inner < 32 else 1
+    team = THREADS if lines.length >= _LONG_LINE and lines.inner.value < _WARP else 1
     function = along_lines(call.value.op is reduction.softmax, team)
     yield Launch(function, ceil_div(lines.total * team, THREADS), [call.out, *call.operands], lines)
+
+
+@device_function
+def rank_line(operands: Operands, p: Lines, line: int) -> None:
+    """Each round finds the best (value, index) that is worse than that of the round before."""
+    (out, x), (outer, column) = operands, divide(line, p.inner)
+    last, last_index = INFINITY, p.length
+    for rank in range(p.count):
+        best, best_index = -INFINITY, int32(0)
+        for i in range(p.length):
+            value = x[int32((outer * p.length + i) * p.inner.value + column)]
+            value = value if value > -INFINITY else -INFINITY  # NaN comes last.
+            if value >= best and (value < last or (value == last and i < last_index)):
+                best, best_index = value, int32(i)
+        out[int32((outer * p.count + rank) * p.inner.value + column)] = float32(best_index)
+        last, last_index = best, best_index
+
+
+@kernel(reduction.top_k)
+def _top_k(call: Call, setting: Setting) -> Iterator[Launch]:
+    yield setting.for_each(rank_line, [call.out, *call.operands], _lines(call))
 
 
 class ResponseNorm(NamedTuple):
@@ -108,21 +145,23 @@ class ResponseNorm(NamedTuple):
     alpha: Float
     beta: Float
     k: Float
+    only_sums: bool  # Of the values themselves, not of their squares.
 
 
 @device_function
 def normalise_response(operands: Operands, p: ResponseNorm, index: int) -> None:
     out, x = operands
-    channel, squares = divide(index, p.channels)[1], ZERO
+    channel, total = divide(index, p.channels)[1], ZERO
     for i in range(-min(p.reach, channel), min(p.reach + 1, p.channels.value - channel)):
-        squares += x[index + i] * x[index + i]
-    out[index] = x[index] * language.power(p.k + p.alpha * squares, -p.beta)
+        total += x[index + i] if p.only_sums else x[index + i] * x[index + i]
+    out[index] = total if p.only_sums else x[index] * language.power(p.k + p.alpha * total, -p.beta)
 
 
-@kernel(separate_lrn)
+@kernel(separate_lrn, reduction.window_sum)
 def _lrn(call: Call, setting: Setting) -> Iterator[Launch]:
     attributes = call.value.attributes
-    scalars = (float32(attributes[key]) for key in ("alpha", "beta", "k"))
+    alpha, beta, k = (float32(attributes.get(key, 0)) for key in ("alpha", "beta", "k"))
     channels, reach = Divisor.of(call.out.shape[-1]), attributes["window"] // 2
-    parameters = ResponseNorm(call.value.size, channels, reach, *scalars)
+    only_sums = call.value.op is reduction.window_sum
+    parameters = ResponseNorm(call.value.size, channels, reach, alpha, beta, k, only_sums)
     yield setting.for_each(normalise_response, [call.out, *call.operands], parameters)

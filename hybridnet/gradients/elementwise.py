@@ -1,4 +1,4 @@
-"""Gradients of element-wise ops. Where it can, a rule reads the result, which outlives the input."""
+"""Gradients of element-wise ops. Where it can, a rule reads the result: that is kept anyway."""
 
 import math
 

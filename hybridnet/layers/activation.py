@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridnet.formats import schema
 from hybridnet.graph import Value
-from hybridnet.layers.base import Diffs, GraphLayer, axis_of
+from hybridnet.layers.base import Diffs, Gradients, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives import elementwise
 from hybridnet.primitives.elementwise import clamp, is_above, scale_shift, where_between
@@ -30,10 +30,8 @@ class _WithOwnGradient(_Activation):
     @abstractmethod
     def gradient(self, x: Value, y: Value, dy: Value) -> Value: ...
 
-    def backward(
-        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
-    ) -> dict[Value, Value]:
-        return {bottom[0]: self.gradient(bottom[0], top[0], dy) for dy in diffs if dy}
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
+        return {bottom[0]: self.gradient(bottom[0], top[0], diffs[0])} if diffs[0] else {}
 
 
 @register_layer("ReLU")

@@ -23,6 +23,7 @@ SOME = range(1, sys.maxsize)
 NONE = range(1)
 
 Diffs = Sequence[Value | None]  # None is all zeros.
+Gradients = dict[Value, Value]
 
 
 class Layer:
@@ -110,9 +111,7 @@ class GraphLayer(Layer, ABC):
         )
         return results
 
-    def backward(
-        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
-    ) -> dict[Value, Value]:
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
         """Record the gradient of each bottom and weight that has one, given the tops' diffs."""
         return backpropagate(zip(top, diffs, strict=False))
 

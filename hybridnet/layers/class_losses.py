@@ -11,7 +11,7 @@ from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import read_blob
 from hybridnet.formats.image_list import locate
 from hybridnet.graph import Value
-from hybridnet.layers.base import TWO, Diffs, GraphLayer, axis_of
+from hybridnet.layers.base import TWO, Diffs, Gradients, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.elementwise import (
@@ -127,9 +127,7 @@ class _ClassLoss(GraphLayer):
     @abstractmethod
     def gradient(self, bottom: Sequence[Value], weight: Value) -> Value: ...
 
-    def backward(
-        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
-    ) -> dict[Value, Value]:
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
         if diffs[0] is None:
             return {}
         return {bottom[0]: reshape(self.gradient(bottom, diffs[0]), bottom[0].shape)}

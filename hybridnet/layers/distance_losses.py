@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from hybridnet.graph import Value
-from hybridnet.layers.base import THREE, TWO, Diffs, GraphLayer, axis_of
+from hybridnet.layers.base import THREE, TWO, Diffs, Gradients, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.elementwise import (
@@ -42,9 +42,7 @@ class _DistanceLoss(GraphLayer):
     def slopes(self, bottom: Sequence[Value]) -> Value:
         """The gradient, for the first bottom, of the sum of the samples' losses."""
 
-    def backward(
-        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
-    ) -> dict[Value, Value]:
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
         if diffs[0] is None:
             return {}
         slopes, weight = self.slopes(bottom), reshape(_per_sample(diffs[0], bottom[0]), (1, 1))

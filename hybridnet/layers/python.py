@@ -27,7 +27,7 @@ class Phase(enum.IntEnum):
 
 
 class Layer:
-    """The base of Python layers. Each method gets lists of blobs; ``setup`` may add to ``blobs``."""
+    """The base of Python layers. Methods get lists of blobs; ``setup`` may add to ``blobs``."""
 
     blobs: BlobList
     type: str

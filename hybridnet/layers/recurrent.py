@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from hybridnet.blob import Blob
 from hybridnet.graph import Value
-from hybridnet.layers.base import THREE, TWO, Diffs, GraphLayer
+from hybridnet.layers.base import THREE, TWO, Diffs, Gradients, GraphLayer
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.convolution import multiply_transposed
 from hybridnet.primitives.declaring import require
@@ -107,9 +107,7 @@ class _Recurrent(GraphLayer):
             hidden.append(state[0])
         return [self.output(concat(hidden, 0)), *state]
 
-    def backward(
-        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
-    ) -> dict[Value, Value]:
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
         """As in Caffe, no gradient crosses from one pass's state to another's."""
         passive = {bottom[1], *bottom[2 + self._has_static :]}
         return {

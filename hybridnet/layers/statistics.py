@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hybridnet.formats import schema
 from hybridnet.graph import Value
-from hybridnet.layers.base import Diffs, GraphLayer, axis_of
+from hybridnet.layers.base import Diffs, Gradients, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.elementwise import (
     divide_no_nan,
@@ -55,9 +55,7 @@ def _running(old: Value, keep: float, new: Value, weight: float) -> Value:
 class _WithStatistics(GraphLayer):
     fixed_blobs = slice(0)  # No gradient reaches these.
 
-    def backward(
-        self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs
-    ) -> dict[Value, Value]:
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
         fixed = self.weights[self.fixed_blobs]
         return {x: dx for x, dx in super().backward(bottom, top, diffs).items() if x not in fixed}
 

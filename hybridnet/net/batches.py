@@ -19,7 +19,7 @@ def in_batches(
     blobs: Mapping[str, Blob],
     given: Mapping[str, ArrayLike],
 ) -> list[Arrays]:
-    """Pad the last batch with zeros, and join each result along its first axis, less the padding."""
+    """Pad the last batch with zeros, and join each result along its first axis without them."""
     arrays = {name: np.atleast_1d(as_numbers(values)) for name, values in given.items()}
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) != 1 or 0 in counts.values():

@@ -169,7 +169,7 @@ class Net:
         diffs: Iterable[str] | None = None,
         **given: ArrayLike,
     ) -> tuple[Arrays, Arrays]:
-        """As `forward_all`, with a `backward` after each batch. Other keywords than inputs are diffs."""
+        """As `forward_all`, with a `backward` after each batch. Further keywords are diffs."""
 
         def run(batch: dict[str, Any]) -> list[Arrays]:
             inputs = {name: batch.pop(name) for name in self.inputs if name in batch}

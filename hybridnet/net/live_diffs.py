@@ -40,7 +40,7 @@ class LiveDiffs:
         if not self._structure.definition.net.force_backward:
             for name in self._structure.inputs:
                 self._structure.blobs[name].diff_warning = (
-                    f"The diff of {name!r} is all zeros, as in Caffe, because the net does not have "
+                    f"The diff of {name!r} is all zeros, as in Caffe, because the net lacks "
                     "'force_backward: true'."
                 )
         for step in route.steps:

@@ -19,7 +19,7 @@ def optimise(outputs: Sequence[Value]) -> list[Value]:
 
 
 def final_permutations(values: Sequence[Value]) -> list[Sequence[int]]:
-    """Return the permutation that a plan would apply to each value last of all, just to store it."""
+    """Return the permutation that a plan would apply to each value only in order to store it."""
     return [
         x.attributes["order"] if x.op is permuted else range(len(x.shape))
         for x in rewrite(values, _sink_permutation)

@@ -37,7 +37,7 @@ def deconvolve(
     groups: int,
     size: Sequence[int] | None = None,
 ) -> Value:
-    """Weights are (inputs, outputs / groups, height, width). A stride leaves room for a ``size``."""
+    """Weights are (inputs, outputs / groups, height, width). A stride allows several sizes."""
     require(len(weights.shape) == 4, f"cannot convolve with weights {weights.shape}.")
     inputs, per_group, *kernel = weights.shape
     require(inputs % groups == 0, f"{inputs} inputs do not split into {groups} groups.")

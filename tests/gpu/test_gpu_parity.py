@@ -8,8 +8,9 @@ from hybridnet.cuda.language import Divisor, divide, kernel_names
 from hybridnet.cuda.tile import Tile
 from hybridnet.errors import ShapeError
 from hybridnet.graph import in_order
-from hybridnet.primitives import pooling, registry
+from hybridnet.primitives import registry
 from hybridnet.primitives.convolution import conv, linear
+from hybridnet.primitives.regions import roi_pool
 from tests.kernels.cases import CASES, TILE_CASES, convolution
 from tests.planned import Planned
 
@@ -138,5 +139,9 @@ def test_a_region_outside_the_batch_is_refused(gpu):
     arrays = [np.ones((2, 4, 4, 3), np.float32), np.array([[2, 0, 0, 1, 1]], np.float32)]
     with pytest.raises(ShapeError, match="region"):
         Planned(
-            lambda x, r: pooling.roi_pool(x, r, size=(2, 2), scale=1.0), arrays, 0, 1, gpu
+            lambda x, r: roi_pool(x, r, size=(2, 2), scale=1.0, position_sensitive=False),
+            arrays,
+            0,
+            1,
+            gpu,
         ).run()

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridnet.gradients import backpropagate
 from hybridnet.primitives import elementwise as ew
+from hybridnet.primitives import indexing, noise, patches, pooling, reduction, regions
 from hybridnet.primitives import movement as mv
-from hybridnet.primitives import patches, pooling, reduction
-from hybridnet.primitives.convolution import conv, convolve, deconvolve, linear
+from hybridnet.primitives.convolution import conv, convolve, linear, tap_products
+from hybridnet.primitives.deconvolution import deconvolve
+from hybridnet.primitives.sequence import copy_sequence
 
 RELU = {"low": 0, "high": math.inf}
 
@@ -148,9 +151,26 @@ def products():
 
 
 def bound(op, *operands, tolerance=2e-6, **attributes):
-    shapes = [x if isinstance(x, tuple) else x.shape for x in operands]
-    name = f"{op.name}{shapes}{list(attributes.values())}".replace(" ", "")
-    return Case(name, lambda *values: op(*values, **attributes), operands, 0, tolerance)
+    def function(*values):
+        given = iter(values)
+        return op(*(None if x is None else next(given) for x in operands), **attributes)
+
+    shapes = [getattr(x, "shape", x) for x in operands]
+    settings = [x for x in attributes.values() if not isinstance(x, indexing.Taps)]
+    name = f"{op.name}{shapes}{settings}".replace(" ", "")
+    return Case(name, function, tuple(x for x in operands if x is not None), 0, tolerance)
+
+
+def whole_numbers(limit, *shape):
+    return np.random.default_rng(0).integers(limit, size=shape)
+
+
+def long_chain(*values):
+    """It has more links and more inputs than one step takes, and reads some links twice."""
+    y = values[0]
+    for x in values[1:]:
+        y = ew.scale_shift(ew.tanh(y), x, ew.maximum(y, x))
+    return y
 
 
 def elementwise():
@@ -162,10 +182,23 @@ def elementwise():
         yield bound(ew.affine, (4, 5, 37), other, (1, 5, 1), **ew.UNBOUNDED)
         yield bound(ew.prelu, (4, 5, 37), other)
         yield bound(ew.maximum, other, (4, 5, 37))
+        yield bound(ew.greater, (4, 5, 37), other)
+        yield bound(ew.gate, (4, 5, 37), (4, 5, 37), other, low=-0.5, high=1)
+        yield bound(ew.standardised, (4, 5, 37), other, other)
+    yield bound(ew.gate, (21,), np.arange(-10, 11), None, low=0, high=6)
+    yield bound(ew.divide, (21,), np.arange(1, 22))
+    yield bound(ew.softplus, np.linspace(-30, -12, 50))
+    for shape in [(3, 5), (2, 70, 67)]:
+        yield Case(f"chain{shape}", long_chain, (shape,) * 9 + ((*shape[:-1], 1),))
+    yield Case(
+        "element-wise-on-slices",
+        lambda x: ew.scale_shift(*(mv.take(x, {1: range(i, i + 19)}) for i in (0, 21, 7))),
+        ((6, 40),),
+    )
     yield bound(ew.divide_no_nan, (21,), np.arange(-10, 11))
     yield bound(ew.absolute, (35,))
     yield bound(ew.log, positive)
-    for op in (ew.exp, ew.sigmoid, ew.tanh):
+    for op in (ew.exp, ew.sigmoid, ew.softplus, ew.tanh):
         yield bound(op, wide)
         yield bound(op, wide / 50)
     for exponent in (0, 2, 3, -1, -2):
@@ -176,8 +209,14 @@ def elementwise():
 
 def reductions():
     for shape, axis in [((1,), 0), ((3, 1001), 1), ((5, 7, 19), 1), ((300, 2, 3), 0), ((70, 2), 1)]:
-        yield bound(reduction.reduce_sum, shape, axis=axis)
+        yield bound(reduction.reduce_sum, shape, None, axes=(axis,))
+        yield bound(reduction.top_k, whole_numbers(9, *shape), axis=axis, count=min(shape[axis], 4))
         yield bound(reduction.softmax, shape, axis=axis)
+    for shape, axes in [((4, 3, 5, 6), (0, 2, 3)), ((20, 30, 35), (0, 1)), ((2, 9000), (0, 1))]:
+        yield bound(reduction.reduce_sum, shape, shape, axes=axes, tolerance=1e-5)
+    yield bound(reduction.reduce_sum, (3, 0, 5), None, axes=(1,))
+    yield bound(reduction.top_k, np.array([1, -np.inf, np.nan, np.inf, 1]), axis=0, count=5)
+    yield bound(reduction.window_sum, (3, 37), window=5)
     yield bound(reduction.softmax, np.linspace(-1e4, 1e4, 42).reshape(2, 21), axis=1)
     for channels, window, beta in [(3, 5, 0.75), (37, 5, 0.6), (64, 3, 0.5), (20, 99, 0.75)]:
         yield bound(reduction.lrn, (2, 9, 31, channels), window=window, alpha=0.2, beta=beta, k=2)
@@ -194,10 +233,69 @@ def pools():
     ):
         window = {"kernel": kernel, "stride": stride, "pad": (pad,) * 4, "size": size}
         yield bound(pooling.pool, shape, **window, average=average)
-    regions = np.array(
-        [[0, 0, 0, 17, 13], [1, 3, 5, 4, 5], [1, -9, -9, 60, 7], [0, 40, 40, 50, 50]]
-    )
-    yield bound(pooling.roi_pool, (2, 7, 9, 21), regions, size=(3, 4), scale=0.5)
+        ties, out = whole_numbers(4, *shape), (shape[0], *size, shape[3])
+        positions = None if average else pooling.pool_positions.definition(ties * 1.0, **window)
+        yield bound(pooling.pool_gradient, out, positions, shape=shape, **window)
+        if not average:
+            yield bound(pooling.pool_positions, ties, **window)
+    boxes = np.array([[0, 0, 0, 17, 13], [1, 3, 5, 4, 5], [1, -9, -9, 60, 7], [0, 40, 40, 50, 50]])
+    for sensitive, shape in [(False, (2, 7, 9, 70)), (True, (2, 7, 9, 8 * 19))]:
+        grid = {
+            "size": (2, 4) if sensitive else (3, 4),
+            "scale": 0.5,
+            "position_sensitive": sensitive,
+        }
+        out = regions.roi_pool.shape(shape, boxes.shape, **grid)
+        x = None if sensitive else whole_numbers(9, *shape)
+        yield bound(regions.roi_pool, shape, boxes, **grid)
+        yield bound(regions.roi_pool_gradient, out, boxes, x, shape=shape, **grid)
+
+
+def indexings():
+    for shape, indices in [
+        ((6, 70), (9, 1)),
+        ((3, 6, 19), (3, 4, 19)),
+        ((4, 5, 6), (1, 1, 11)),
+        ((40, 6), (40, 1)),
+    ]:
+        axis, indices = shape.index(6), whole_numbers(6, *indices)
+        out = indexing.gathered.shape(shape, indices.shape, axis=axis)
+        yield bound(indexing.gathered, shape, indices, axis=axis)
+        for adds in (False, True):
+            yield bound(indexing.scattered, out, indices, axis=axis, size=6, adds=adds)
+        taps = indexing.Taps(6, whole_numbers(6, 9, 3), whole_numbers(3, 9, 3) - 1)
+        yield bound(indexing.resampled, shape, axis=axis, taps=taps)
+    for shape in [(3,), (90, 101)]:
+        yield bound(
+            noise.uniform, np.array([5, 2**24 - 1]), salt=2**31 - 9, shape=shape, tolerance=0
+        )
+    taken, placed = (range(2), range(1, 4), range(2, 21)), (range(2), range(4, 7), range(19))
+    for source, rest in [((2, 5, 21), None), ((2, 5, 21), (3, 8, 20)), (None, (3, 8, 20))]:
+        yield bound(copy_sequence, source, rest, taken=taken, placed=placed, shape=(3, 8, 20))
+
+
+def convolution_gradients():
+    for x, outputs, kernel, stride, pad, dilation, groups in [
+        ((2, 6, 7, 5), 7, 3, 1, 1, 1, 1),
+        ((3, 8, 7, 17), 6, 3, 2, 1, 1, 1),
+        ((2, 9, 8, 3), 18, 5, 2, 2, 1, 1),
+        ((1, 9, 9, 4), 6, 2, 3, 3, 2, 2),
+        ((2, 7, 6, 5), 70, 1, 2, 0, 1, 1),
+        ((2, 14, 23, 19), 19, 3, 2, 1, 1, 19),
+        ((2, 5, 6, 3), 6, 3, 1, 2, 2, 3),
+        ((18, 12, 12, 40), 70, 3, 1, 1, 1, 1),
+    ]:
+        window = {"stride": (stride,) * 2, "pad": (pad,) * 4, "dilation": (dilation,) * 2}
+        weights, window["groups"] = (outputs, x[3] // groups, kernel, kernel), groups
+
+        def function(x, dy, weights, window=window):
+            gradients = backpropagate([(convolve(x, weights, **window), dy)])
+            return [gradients[x], gradients[weights]]
+
+        dy = conv.shape(x, weights, None, None, None, **window)
+        yield Case(f"gradients{x}{weights}".replace(" ", ""), function, (x, dy, weights), 1, 3e-5)
+    window = {"stride": (1, 2), "pad": (1, 0, 0, 3), "dilation": (2, 1), "kernel": (2, 3)}
+    yield bound(tap_products, (2, 8, 9, 21), (2, 7, 5, 21), rows=3, **window)
 
 
 def movements():
@@ -251,6 +349,8 @@ CASES = TILE_CASES + [
         elementwise,
         reductions,
         pools,
+        indexings,
+        convolution_gradients,
         movements,
     )
     for case in family()

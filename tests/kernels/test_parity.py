@@ -4,8 +4,10 @@ import pytest
 from hybridnet.cpu import core, steps
 from hybridnet.errors import ShapeError
 from hybridnet.graph import in_order
-from hybridnet.primitives import elementwise, movement, pooling, registry
-from hybridnet.primitives.convolution import convolve, deconvolve
+from hybridnet.primitives import elementwise, movement, registry
+from hybridnet.primitives.convolution import convolve
+from hybridnet.primitives.deconvolution import deconvolve
+from hybridnet.primitives.regions import roi_pool
 from tests.kernels.cases import CASES
 from tests.planned import Planned
 
@@ -66,7 +68,9 @@ def test_nan_passes_through_relu_and_the_search_for_zeros(build):
 def test_a_region_outside_the_batch_is_refused(region):
     arrays = [np.ones((2, 4, 4, 3), np.float32), np.array([region], np.float32)]
     with pytest.raises(ShapeError, match="region"):
-        Planned(lambda x, r: pooling.roi_pool(x, r, size=(2, 2), scale=1.0), arrays).run()
+        Planned(
+            lambda x, r: roi_pool(x, r, size=(2, 2), scale=1.0, position_sensitive=False), arrays
+        ).run()
 
 
 def test_the_callers_handling_of_denormals_is_restored():
