@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -35,7 +36,8 @@ def _may_overlap(a: Memory, b: Memory) -> bool:
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
 
 
-class _Zeros(NamedTuple):
+@dataclass
+class _Zeros:
     size: int
 
     def __call__(self) -> Array:

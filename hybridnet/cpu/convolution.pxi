@@ -32,7 +32,8 @@ cdef inline Span steps_inside(
     Py_ssize_t origin, Py_ssize_t stride, Py_ssize_t steps, Py_ssize_t size
 ) noexcept nogil:
     """Return the steps i for which 0 <= origin + i * stride < size."""
-    return Span((max(-origin, 0) + stride - 1) // stride, min(steps, (size - origin + stride - 1) // stride))
+    cdef Py_ssize_t first = (max(-origin, 0) + stride - 1) // stride
+    return Span(first, min(steps, (size - origin + stride - 1) // stride))
 
 
 cdef inline Epilogue epilogue_at(

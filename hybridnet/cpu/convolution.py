@@ -108,6 +108,6 @@ def _depthwise(call: Call, threads: int) -> Iterator[Step]:
 
 @kernel(tap_products)
 def _tap_products(call: Call, threads: int) -> Iterator[Step]:
-    batch, bands, *_ = call.out.shape
-    sizes = {"window": window_between(*call.operands, call), "rows": call.value.attributes["rows"]}
+    (batch, bands, *_), (x, dy) = call.out.shape, call.operands
+    sizes = {"window": window_between(x, dy, call), "rows": call.value.attributes["rows"]}
     yield Step(core().tap_products(sizes), batch * bands, [call.out, *call.operands])

@@ -175,7 +175,9 @@ cdef void tap_products_item(
         for j in range(w.kernel[1]):
             left = j * w.dilation[1] - w.pad[1]
             columns = steps_inside(left, w.stride[1], w.out_width, w.width)
-            dy = operands[2] + ((image * w.out_height + row) * w.out_width + columns.start) * w.channels
+            dy = operands[2] + (
+                (image * w.out_height + row) * w.out_width + columns.start
+            ) * w.channels
             for i in range(w.kernel[0]):
                 y = row * w.stride[0] + i * w.dilation[0] - w.pad[0]
                 if not 0 <= y < w.height:

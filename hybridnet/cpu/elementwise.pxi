@@ -164,7 +164,9 @@ cdef void run_link(const Link* link, const Block* block) noexcept nogil:
         map_formula(power, block, link.a, link.b)
 
 
-cdef void chain_item(const void* p, float** operands, Py_ssize_t item, Worker* worker) noexcept nogil:
+cdef void chain_item(
+    const void* p, float** operands, Py_ssize_t item, Worker* worker
+) noexcept nogil:
     """An absent y is 1 and an absent z is 0."""
     cdef const Chain* chain = <const Chain*>p
     cdef Block whole = block_at(&chain.walk, operands, item)

@@ -18,7 +18,8 @@ cdef void uniform_item(const void* p, float** operands, Py_ssize_t item, Worker*
     cdef float* out = operands[0]
     cdef Py_ssize_t i
     for i in range(share_start(op.size, op.items, item), share_start(op.size, op.items, item + 1)):
-        bits = scrambled(scrambled(scrambled(<uint32_t>i + op.salt, &op) + first, &op) + second, &op)
+        bits = scrambled(<uint32_t>i + op.salt, &op)
+        bits = scrambled(scrambled(bits + first, &op) + second, &op)
         out[i] = (<float><int>(bits >> 9) + <float>0.5) / <float>(1 << 23)
 
 

@@ -120,7 +120,8 @@ cdef void pool_gradient_item(
     """Operands: dx, dy, and perhaps positions. An item is one row of dx, which stays in L1."""
     cdef Window w = (<const Window*>p)[0]
     cdef Py_ssize_t y = item % w.height, row, column, x, c, n, at
-    cdef Span rows = steps_inside(w.kernel[0] - 1 - w.pad[0] - y, w.stride[0], w.out_height, w.kernel[0])
+    cdef Py_ssize_t rows_below = w.kernel[0] - 1 - w.pad[0] - y  # In the first window.
+    cdef Span rows = steps_inside(rows_below, w.stride[0], w.out_height, w.kernel[0])
     cdef float* line = operands[0] + item * w.width * w.channels
     cdef const float* positions = operands[2]
     cdef Area area

@@ -49,6 +49,7 @@ cdef inline vec sum_strip(const Strip* strip, const float* x, const float* facto
 cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
     """Operands: out, x, and perhaps factors."""
     cdef const Lines* lines = <const Lines*>p
+    cdef const float* factors
     cdef Strip strip
     cdef Py_ssize_t index, at
     for index in range(
@@ -57,9 +58,10 @@ cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) 
     ):
         strip = strip_at(lines, index)
         at = strip.outer * lines.length * lines.inner + strip.column
+        factors = optional(operands[2], 0 if lines.shares_factors else at)
         vstore_n(
             operands[0] + strip.outer * lines.inner + strip.column,
-            sum_strip(&strip, operands[1] + at, optional(operands[2], at * (not lines.shares_factors))),
+            sum_strip(&strip, operands[1] + at, factors),
             lines.inner - strip.column,
         )
 

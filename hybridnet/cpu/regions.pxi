@@ -29,7 +29,8 @@ cdef inline Span bin_span(
     cdef Py_ssize_t start = <Py_ssize_t>roundf(first * op.scale)
     step = <float>max(<Py_ssize_t>roundf(last * op.scale) - start + 1, 1) / <float>bins
     return Span(
-        start + <Py_ssize_t>floorf(position * step), start + <Py_ssize_t>ceilf((position + 1) * step)
+        start + <Py_ssize_t>floorf(position * step),
+        start + <Py_ssize_t>ceilf((position + 1) * step)
     )
 
 

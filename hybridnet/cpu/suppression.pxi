@@ -16,7 +16,8 @@ cdef inline float overlap(const float* a, const float* b) noexcept nogil:
 def suppress(const float[:, ::1] boxes, float threshold, float decay, Py_ssize_t[::1] kept):
     """Write the indices of the surviving boxes, given best first, to ``kept``; return how many.
 
-    It stops when that is full. Each survivor multiplies a threshold that is still above one half by ``decay``.
+    It stops when that is full. Each survivor multiplies a threshold that is still above one half
+    by ``decay``.
     """
     cdef Py_ssize_t candidate, i, count = 0
     if boxes.shape[1] != 4:

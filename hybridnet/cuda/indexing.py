@@ -29,7 +29,7 @@ _FARTHEST = float32(2**30)
 class Indexing(NamedTuple):
     total: int
     length: int
-    count: Divisor
+    positions: Divisor  # The indices along the axis.
     inner: Divisor
     shares_indices: bool
     adds: bool
@@ -52,7 +52,7 @@ def index_at(operands: Operands, p: Indexing, place: int, position: int) -> int:
 @device_function
 def gather_value(operands: Operands, p: Indexing, place: int) -> None:
     row, column = divide(place, p.inner)
-    outer, position = divide(row, p.count)
+    outer, position = divide(row, p.positions)
     index = index_at(operands, p, place, position)
     if index >= 0:
         operands[0][place] = operands[1][int32((outer * p.length + index) * p.inner.value + column)]
@@ -68,8 +68,8 @@ def scatter_shard(operands: Operands, p: Indexing, thread: int) -> None:
     end = int32(min(first + p.shard_length, p.length))
     for index in range(first, end):
         out[int32(start + index * inner)] = ZERO
-    for position in range(p.count.value):
-        place = int32((outer * p.count.value + position) * inner + column)
+    for position in range(p.positions.value):
+        place = int32((outer * p.positions.value + position) * inner + column)
         index = index_at(operands, p, place, int32(position))
         if first <= index < end:
             at = int32(start + index * inner)
@@ -79,7 +79,7 @@ def scatter_shard(operands: Operands, p: Indexing, thread: int) -> None:
 @device_function
 def resample_value(operands: Operands, p: Indexing, place: int) -> None:
     row, column = divide(place, p.inner)
-    (outer, position), total = divide(row, p.count), ZERO
+    (outer, position), total = divide(row, p.positions), ZERO
     for tap in range(position * p.taps, (position + 1) * p.taps):
         source, weight = int32(operands[2][int32(2 * tap)]), operands[2][int32(2 * tap + 1)]
         if weight != ZERO:
@@ -102,7 +102,7 @@ def _indexing(call: Call, setting: Setting) -> Iterator[Launch]:
     parameters = Indexing(
         total=lines * shards if call.value.op is scattered else call.value.size,
         length=length,
-        count=Divisor.of(sizes["count"])._replace(value=sizes["count"]),
+        positions=Divisor.of(sizes["count"])._replace(value=sizes["count"]),
         inner=Divisor.of(sizes["inner"]),
         shares_indices=bool(sizes["shares_indices"]),
         adds=bool(sizes["adds"]),

@@ -40,7 +40,7 @@ class Lines(NamedTuple):
     total: int
     length: int
     inner: Divisor
-    count: int  # Of the results from each line.
+    results: int  # From each line.
     has_factors: bool
 
 
@@ -122,14 +122,14 @@ def rank_line(operands: Operands, p: Lines, line: int) -> None:
     """Each round finds the best (value, index) that is worse than that of the round before."""
     (out, x), (outer, column) = operands, divide(line, p.inner)
     last, last_index = INFINITY, p.length
-    for rank in range(p.count):
+    for rank in range(p.results):
         best, best_index = -INFINITY, int32(0)
         for i in range(p.length):
             value = x[int32((outer * p.length + i) * p.inner.value + column)]
             value = value if value > -INFINITY else -INFINITY  # NaN comes last.
             if value >= best and (value < last or (value == last and i < last_index)):
                 best, best_index = value, int32(i)
-        out[int32((outer * p.count + rank) * p.inner.value + column)] = float32(best_index)
+        out[int32((outer * p.results + rank) * p.inner.value + column)] = float32(best_index)
         last, last_index = best, best_index
 
 

@@ -35,9 +35,11 @@ def _bias_gradient(dy: Value) -> Value:
 
 
 @gradient_of(linear)
-def _linear(dy: Value, _: Value, x: Value, weights: Value, *__: Any, **___: Any) -> list[Any]:
-    if not dy.size:
-        return []
+def _linear(dy: Value, _: Value, x: Value, weights: Value, *__: Any, **___: Any) -> list[Value]:
+    return _product_gradients(dy, x, weights) if dy.size else []
+
+
+def _product_gradients(dy: Value, x: Value, weights: Value) -> list[Value]:
     return [
         multiply_transposed(dy, _transposed(weights)),
         multiply_transposed(_transposed(_as_rows(dy)), _transposed(_as_rows(x))),
@@ -47,15 +49,15 @@ def _linear(dy: Value, _: Value, x: Value, weights: Value, *__: Any, **___: Any)
 
 @gradient_of(conv)
 def _conv(
-    dy: Value, y: Value, x: Value, weights: Value, *_: Any, low: float, high: float, **window: Any
+    dy: Value, _: Value, x: Value, weights: Value, *__: Any, low: float, high: float, **window: Any
 ) -> list[Value]:
     if not dy.size:
         return []
     if weights.shape[2:] == (1, 1) and window["groups"] == 1 and not any(window["pad"]):
         steps = (1, *window["stride"], 1)
         used = tuple(range(0, size, step) for size, step in zip(x.shape, steps, strict=True))
-        dx, dw, db = _linear(
-            dy, y, take(x, dict(enumerate(used))), reshape(weights, weights.shape[:2])
+        dx, dw, db = _product_gradients(
+            dy, take(x, dict(enumerate(used))), reshape(weights, weights.shape[:2])
         )
         return [spread(dx, used, x.shape), reshape(dw, weights.shape), db]
     is_depthwise = weights.shape[1] == 1 and window["groups"] > 1

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from hybridnet.gradients.reverse import gradient_of, no_gradient, rules
-from hybridnet.graph import Value
+from hybridnet.gradients.reverse import Rule, gradient_of, no_gradient, rules
+from hybridnet.graph import Op, Value
 from hybridnet.primitives import pooling, reduction, regions
 from hybridnet.primitives.elementwise import divide, power, scale_shift, subtract
 from hybridnet.primitives.movement import broadcast
 from hybridnet.primitives.reduction import sum_over, window_sum
 from hybridnet.tensor import Shape
 
-rules |= {
+_RULES: dict[Op, Rule] = {
     reduction.top_k: no_gradient,
     pooling.pool_positions: no_gradient,
     window_sum: lambda dy, y, x, window: [window_sum(dy, window=window)],
@@ -18,6 +18,7 @@ rules |= {
         scale_shift(subtract(dy, sum_over(scale_shift(dy, y), [axis])), y)
     ],
 }
+rules.update(_RULES)
 
 
 @gradient_of(reduction.reduce_sum)

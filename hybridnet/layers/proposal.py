@@ -62,8 +62,8 @@ class Proposal(HostLayer):
         _, rows, columns = offsets.shape
         offsets = offsets.transpose(1, 2, 0).reshape(rows, columns, -1, 4)
         cells = np.stack(np.meshgrid(range(columns), range(rows)), -1)[:, :, None]
-        centres = np.float32(cells * self.param.feat_stride + self.param.base_size / 2)
-        centres = centres + offsets[..., :2] * self._anchors
+        middles = (cells * self.param.feat_stride + self.param.base_size / 2).astype(np.float32)
+        centres = middles + offsets[..., :2] * self._anchors
         with np.errstate(over="ignore"):  # Such a box is clipped to the image.
             halves = np.exp(offsets[..., 2:]) * self._anchors / 2
         return np.concatenate([centres - halves, centres + halves], -1).reshape(-1, 4)

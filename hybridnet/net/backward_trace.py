@@ -1,14 +1,13 @@
 """Recording a backward stage as a graph of ops, on top of the traces of its forward passes."""
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from hybridnet.blob import Blob
 from hybridnet.gradients import total
 from hybridnet.graph import Value, in_order, leaf, rebuild
 from hybridnet.layers import GraphLayer
 from hybridnet.net.flow import BackwardStage, Flow
-from hybridnet.net.structure import Structure
+from hybridnet.net.structure import Diff, Structure
 from hybridnet.net.trace import Recording, Trace
 from hybridnet.plan.rewrite import final_permutations
 from hybridnet.primitives.movement import permute, permuted, reshape, reshaped, unpermute
@@ -20,7 +19,7 @@ class Origin(NamedTuple):
     """Where a layer last ran."""
 
     trace: Trace
-    unread: frozenset[Hashable]  # The memories that no script has touched since.
+    unread: frozenset[Hashable]  # The memories that the pass skipped, and nobody has touched since.
 
 
 class Saved(NamedTuple):
@@ -45,72 +44,56 @@ class BackwardTrace(Recording):
         zeros: Sequence[bool],
     ) -> None:
         super().__init__()
-        self._structure = structure
         self._zeros = {diff for diff, is_zero in zip(stage.diffs, zeros, strict=True) if is_zero}
         self.shapes: dict[str, Shape] = {}  # What the blobs must still have.
-        self.cleared: set[Storage] = set()  # The diffs that it makes zeros.
-        self._terms: dict[Storage, list[Value]] = {}  # Of each weight's diff.
+        self.cleared: set[Diff] = set()  # The diffs that it makes zeros.
+        self.sums: dict[Storage, list[Value]] = {}  # What it adds to each weight's diff.
         for (layer, flow), origin in zip(stage.flows.items(), origins, strict=True):
-            with structure.blaming(layer.spec):
-                self._add(layer, flow, origin)
-
-        self.accumulated = set(self._terms)
-        for diff, terms in self._terms.items():
+            if not (layer.shares_memory and layer.shares_diffs):
+                with structure.blaming(layer.spec):
+                    self._add(structure, layer, flow, origin)
+        for diff, terms in self.sums.items():
             gradient = total([reshape(term, terms[0].shape) for term in terms])
             old = [] if diff in self._zeros else [self._held_by(diff, gradient.shape)]
             self.values[diff] = total([gradient, *old])
         self._choose_layouts()
 
-    def _add(self, layer: GraphLayer, flow: Flow, origin: Origin) -> None:
-        blobs, operands = self._structure.blobs, origin.trace.operands[layer]
+    def _add(self, structure: Structure, layer: GraphLayer, flow: Flow, origin: Origin) -> None:
         # On stand-ins, since two bottoms may be one value, and ops may look through a real one.
-        bottoms = [leaf((layer, i), x.shape) for i, x in enumerate(operands)]
-        tops = layer.record(bottoms)
-        named = (
-            [*zip(layer.bottom_names, bottoms, strict=False)],
-            [*zip(layer.top_names, tops, strict=False)],
-        )
-        self.shapes.update((name, x.shape) for name, x in named[0] + named[1])
-        if layer.shares_memory and layer.shares_diffs:
-            return
+        actual = {leaf((layer, i), x.shape): x for i, x in enumerate(origin.trace.operands[layer])}
+        bottom = list(actual)
+        top = layer.record(bottom)
+        bottoms = list(zip(layer.bottom_names, bottom, strict=False))
+        tops = list(zip(layer.top_names, top, strict=False))
+        self.shapes.update((name, x.shape) for name, x in bottoms + tops)
+
         gradients = layer.backward(
-            bottoms, tops, [self._diff(blobs[name], x) for name, x in named[1]]
+            bottom, top, [self._diff(structure.diff_of[x], y) for x, y in tops]
         )
-        to_bottoms = {
-            name: None if i in layer.passive_bottoms else gradients.get(x)
-            for i, (name, x) in enumerate(named[0])
-            if flow.bottoms[i]
-        }
-        to_weights = [
-            (blob, gradients[x])
-            for blob, x, learns in zip(layer.blobs, layer.weights, flow.weights, strict=True)
-            if learns and x in gradients
-        ]
+        gradients = {x: dx for x, dx in gradients.items() if x in bottom or x in layer.weights}
+        current = _still_in_blobs(structure, bottoms, layer.index - 1, origin)
+        current |= _still_in_blobs(structure, tops, layer.index, origin)
+        real = self._realised(list(gradients.values()), top, actual, current, origin.trace)
+        gradients = dict(zip(gradients, real, strict=True))
+        self._claim(real, layer.name)
 
-        wanted = [*filter(None, to_bottoms.values()), *(gradient for _, gradient in to_weights)]
-        current = self._current_blobs(layer, origin, named)
-        real = dict(
-            zip(
-                wanted,
-                self._realised(wanted, bottoms, tops, operands, current, origin),
-                strict=True,
-            )
-        )
-        self._claim(list(real.values()), layer.name)
-        for name, gradient in to_bottoms.items():
-            self._write(blobs[name].gradient.storage, gradient and real[gradient])
-        for blob, gradient in to_weights:
-            self._terms.setdefault(blob.gradient.storage, []).append(real[gradient])
+        for i, (name, x) in enumerate(bottoms):
+            if flow.bottoms[i]:
+                self._write(
+                    structure.diff_of[name],
+                    None if i in layer.passive_bottoms else gradients.get(x),
+                )
+        for blob, x, learns in zip(layer.blobs, layer.weights, flow.weights, strict=True):
+            if learns and x in gradients:
+                self.sums.setdefault(blob.gradient.storage, []).append(gradients[x])
 
-    def _diff(self, blob: Blob, top: Value) -> Value | None:
-        diff = blob.gradient.storage
+    def _diff(self, diff: Diff, top: Value) -> Value | None:
         if diff in self.cleared or (diff in self._zeros and diff not in self.values):
             return None
-        value = self._held_by(diff, top.shape)
-        self._claim([value], value.label)
+        self._claim([value := self._held_by(diff, top.shape)], "")
         return value
 
-    def _write(self, diff: Storage, gradient: Value | None) -> None:
+    def _write(self, diff: Diff, gradient: Value | None) -> None:
         if gradient is None:
             self.values.pop(diff, None)
             self.cleared.add(diff)
@@ -118,48 +101,24 @@ class BackwardTrace(Recording):
             self.values[diff] = gradient
             self.cleared.discard(diff)
 
-    def _current_blobs(
-        self, layer: GraphLayer, origin: Origin, named: Sequence[Sequence[tuple[str, Value]]]
-    ) -> dict[Value, Storage]:
-        """Return the bottoms and tops that their blobs still hold."""
-        structure, current = self._structure, {}
-        for end, writers in zip(named, (layer.index, layer.index + 1), strict=True):
-            for name, value in end:
-                memory = structure.memory_of[name]
-                if structure.last_writer[memory] < writers and memory not in origin.unread:
-                    current[value] = structure.blobs[memory].storage
-        return current
-
     def _realised(
         self,
         gradients: list[Value],
-        bottoms: list[Value],
-        tops: list[Value],
-        operands: list[Value],
-        current: dict[Value, Storage],
-        origin: Origin,
+        top: list[Value],
+        actual: dict[Value, Value],
+        current: Mapping[Value, str],
+        trace: Trace,
     ) -> list[Value]:
-        """Put what the forward pass computed in place of the stand-ins and all made from them.
+        """Put what the forward pass computed in place of the stand-ins and all made from them."""
+        rebuild(in_order(top), top, lambda old, new: actual.setdefault(old, _simplified(new)))
+        kept = {x for x in actual if not x.is_constant and (x in top or not _is_cheap(x))}
 
-        An element-wise step within the layer is cheaper to repeat than to keep.
-        """
-        actual = dict(zip(bottoms, operands, strict=True))
-
-        def substitute(old: Value, value: Value) -> Value:
-            return actual.setdefault(old, _simplified(value))
-
-        rebuild(in_order(tops), tops, substitute)
-        kept = {
-            x
-            for x in actual
-            if not x.is_constant
-            and (x.op is None or x in tops or not (x.op.view or x.op.elementwise))
-        }
-
-        def recall(old: Value, value: Value) -> Value:
-            if old in kept and old in current:
+        def recall(old: Value, new: Value) -> Value:
+            if old not in kept:
+                return new
+            if old in current:
                 return self._held_by(current[old], old.shape)
-            return _recalled(origin.trace, actual[old]) if old in kept else value
+            return _recalled(trace, actual[old])
 
         order = in_order(gradients, lambda x: x not in kept and x not in self._seen)
         return rebuild(order, gradients, recall)
@@ -175,10 +134,27 @@ class BackwardTrace(Recording):
         ):
             saved = x.source._replace(value=unpermute(x.source.value, axes))
             stored[x] = permute(self._held_by(saved, saved.value.shape), axes)
-        outputs = rebuild(order, outputs, lambda old, value: stored.get(old, value))
+        outputs = rebuild(order, outputs, lambda old, new: stored.get(old, new))
         self.values = dict(zip(self.values, outputs, strict=True))
-        used: Container[Value] = set(in_order(outputs))
+        used = set(in_order(outputs))
         self.inputs = {memory: x for memory, x in self.inputs.items() if x in used}
+
+
+def _still_in_blobs(
+    structure: Structure, named: Sequence[tuple[str, Value]], layer: int, origin: Origin
+) -> dict[Value, str]:
+    """Return the memory of each value, as of that layer, that can be read there."""
+    memories = {value: structure.memory_of[name] for name, value in named}
+    return {
+        value: memory
+        for value, memory in memories.items()
+        if structure.last_writer[memory] <= layer and memory not in origin.unread
+    }
+
+
+def _is_cheap(value: Value) -> bool:
+    """Whether a step within a layer costs less to repeat than to keep."""
+    return value.op is not None and (value.op.elementwise or value.op.view is not None)
 
 
 def _simplified(value: Value) -> Value:

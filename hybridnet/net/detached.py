@@ -95,7 +95,7 @@ def run_on_arrays(
             trace = engine.trace(step, [shapes[name] for name in step.given])
             results = {x: aligned_empty(trace.values[x].shape) for x in step.results}
             arrays = [memory(name, value) for name, value in trace.inputs.items()]
-            engine.compute(trace, arrays, results, weights, times)
+            engine.runner.compute(trace, arrays, results, weights, times)
             memories.update(results)
             shapes = shapes.new_child(trace.shapes).new_child()
 

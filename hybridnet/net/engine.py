@@ -1,41 +1,37 @@
-"""From stages to plans, and the caches that make the second pass cheap."""
+"""From layers to traces, and the caches that make the second pass cheap."""
 
 import functools
 import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from hybridnet.blob import Blob
 from hybridnet.errors import ShapeError
-from hybridnet.host_memory import Memory
 from hybridnet.layers import GraphLayer, HostLayer, Layer
 from hybridnet.net.backward_trace import BackwardTrace
 from hybridnet.net.flow import BackwardRoute
 from hybridnet.net.route import Stage, route_between, route_to
+from hybridnet.net.runner import CACHED_PLANS, Runner
 from hybridnet.net.structure import Structure
-from hybridnet.net.trace import Recording, Trace
-from hybridnet.plan import Plan, StepTime, Target, Weights, Workspaces
+from hybridnet.net.trace import Trace
+from hybridnet.plan import Target, Weights
 from hybridnet.tensor import Shape
-
-_CACHED_PLANS = 64  # Enough for an image pyramid.
 
 
 class Engine:
-    """Plans and runs the stages of one net. Threads may share it."""
+    """Records the stages of one net for one device. Threads may share it."""
 
     def __init__(self, structure: Structure, target: Target) -> None:
         self.structure, self.target = structure, target
         self._weights: Weights | None = None
-        self._workspaces = Workspaces()
+        self.runner = Runner(target)
         self._lock = threading.Lock()
         # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
-        cached = functools.lru_cache(_CACHED_PLANS)
+        cached = functools.lru_cache(CACHED_PLANS)
         self.route_between = cached(functools.partial(route_between, structure))
         self.route_to = cached(functools.partial(route_to, structure))
         self.backward_route = cached(functools.partial(BackwardRoute, structure))
         self.backward_trace = cached(functools.partial(BackwardTrace, structure))
         self._trace = cached(functools.partial(_trace_stage, structure))
-        self._plan = cached(_plan)
 
     def weights(self) -> Weights:
         """Return a snapshot of the weights as they are now."""
@@ -54,19 +50,6 @@ class Engine:
         """Record a stage, given the shape of each blob in ``stage.given``."""
         with self._lock:
             return self._trace(stage, tuple(shapes))
-
-    def compute(
-        self,
-        trace: Recording,
-        inputs: Sequence[Memory],
-        outputs: Mapping[Any, Memory],
-        weights: Weights,
-        times: list[StepTime] | None = None,
-    ) -> None:
-        """Fill an array for each wanted memory or value, from one for each of ``trace.inputs``."""
-        with self._lock:
-            plan = self._plan(trace, tuple(outputs), self.target)
-        plan.run(inputs, list(outputs.values()), weights.bound_to(plan), self._workspaces, times)
 
     def run_on_host(self, layer: HostLayer, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         with self.structure.blaming(layer.spec):
@@ -102,7 +85,3 @@ def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
 
 def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) -> Trace:
     return record(structure, stage.layers, dict(zip(stage.given, shapes, strict=True)))
-
-
-def _plan(trace: Recording, wanted: tuple[Hashable, ...], target: Target) -> Plan:
-    return Plan(list(trace.inputs.values()), list(map(trace.value_of, wanted)), target)

@@ -1,9 +1,8 @@
 """Where gradients flow, by Caffe's rules, and the way that a backward pass takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from hybridnet.blob import Blob
 from hybridnet.layers import GraphLayer, HostLayer, Layer
 from hybridnet.net.route import runs_of
 from hybridnet.net.structure import Place, Structure
@@ -52,21 +51,15 @@ class BackwardStage:
     """Consecutive graph layers, last first, whose gradients one plan can compute."""
 
     def __init__(
-        self, structure: Structure, flows: Mapping[Layer, Flow], read_later: Sequence[Blob]
+        self, structure: Structure, flows: Mapping[Layer, Flow], read_later: Sequence[str]
     ):
         self.flows = {x: flow for x, flow in flows.items() if isinstance(x, GraphLayer)}
-        self.results = {blob.gradient.storage for blob in read_later}
-        self.weights = [
-            blob
-            for layer, flow in flows.items()
-            for blob, learns in zip(layer.blobs, flow.weights, strict=True)
-            if learns
+        self.results = {structure.diff_of[name] for name in read_later}
+        # Which of these are known to be zeros decides what there is to compute.
+        self.diffs: list[Hashable] = [
+            structure.diff_of[x] for layer in flows for x in layer.top_names
         ]
-        names = (name for layer in flows for name in layer.top_names)
-        # Whether these are known to be zeros decides what there is to compute.
-        self.diffs = [
-            blob.gradient.storage for blob in [*structure.blobs_named(names), *self.weights]
-        ]
+        self.diffs += [blob.gradient.storage for layer in flows for blob in layer.blobs]
 
 
 class BackwardRoute:
@@ -85,7 +78,4 @@ class BackwardRoute:
                 self.steps.append((run[0], flows[run[0]]))
             else:
                 read = [*self.outputs, *(name for layer in later for name in layer.top_names)]
-                stage = BackwardStage(
-                    structure, {x: flows[x] for x in run}, structure.blobs_named(read)
-                )
-                self.steps.append(stage)
+                self.steps.append(BackwardStage(structure, {x: flows[x] for x in run}, read))

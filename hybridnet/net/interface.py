@@ -161,7 +161,9 @@ class Net:
         """Run `forward` on any number of samples, a batch at a time, and return copies."""
         self._structure.check_blobs(inputs)
         with self._pass_lock:
-            return in_batches(lambda batch: [self.forward(blobs, **batch)], self.blobs, inputs)[0]
+            return in_batches(lambda x: [self.forward(blobs, None, None, **x)], self.blobs, inputs)[
+                0
+            ]
 
     def forward_backward_all(
         self,

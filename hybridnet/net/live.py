@@ -1,7 +1,7 @@
 """Forward passes over a net's own blobs, which no script can tell from one layer at a time."""
 
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 from hybridnet.blob import Blob
 from hybridnet.host_memory import Array
@@ -14,7 +14,7 @@ from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Weights
 from hybridnet.primitives.noise import SEED, draw_seed
-from hybridnet.storage import Storage, apart_from
+from hybridnet.storage import apart_from
 from hybridnet.tensor import Tensor
 
 
@@ -25,9 +25,6 @@ class _StagePromises(Promises):
 class LiveBlobs:
     def __init__(self, structure: Structure) -> None:
         self._structure, self.blobs = structure, structure.blobs
-        self._seed = Tensor.zeros(SEED.shape)
-        self._storages: dict[Hashable, Storage] = {x: self.blobs[x].storage for x in self.blobs}
-        self._storages[SEED.source] = self._seed.storage
         self._promises: weakref.WeakKeyDictionary[Stage, _StagePromises] = (
             weakref.WeakKeyDictionary()
         )
@@ -62,18 +59,15 @@ class LiveBlobs:
     def _trace(self, engine: Engine, stage: Stage) -> Trace:
         return engine.trace(stage, [self.blobs[name].shape for name in stage.given])
 
-    def _storage_of(self, memory: Hashable) -> Storage:
-        return memory if isinstance(memory, Storage) else self._storages[memory]
-
     def _pass(self, engine: Engine, trace: Trace, weights: Weights) -> Pass:
         if SEED.source in trace.inputs:
-            self._seed.assign(draw_seed(pass_generator()))
+            self._structure.seed.assign(draw_seed(pass_generator()))
         versions = []
         for memory, value in trace.inputs.items():
-            storage = self._storage_of(memory)
+            storage = self._structure.storage_of(memory)
             versions.append(storage.snapshot(engine.target.device, value.size))
             storage.was_read = True
-        return Pass(engine, trace, lambda: [version.values for version in versions], weights)
+        return Pass(engine.runner, trace, lambda: [version.values for version in versions], weights)
 
     def _run_stage(self, engine: Engine, stage: Stage, weights: Weights) -> None:
         trace = self._trace(engine, stage)
@@ -91,11 +85,11 @@ class LiveBlobs:
         # Before computing, so that an interrupt finds every promise in order.
         promises.begin(latest)
         saved, latest.saved = latest.saved, {}
-        outputs = promises.outputs(self._storage_of, [*stage.results, *trace.state])
+        outputs = promises.outputs(self._structure.storage_of, [*stage.results, *trace.state])
         # Only now do the versions hold copies of any inputs that are about to be overwritten.
-        engine.compute(
+        engine.runner.compute(
             trace, apart_from(outputs.values(), latest.inputs()), outputs | saved, weights
         )
         latest.saved = saved
         for memory in outputs:
-            self._storage_of(memory).written()
+            self._structure.storage_of(memory).written()

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from hybridnet.net.flow import BackwardRoute, BackwardStage
 from hybridnet.net.live import LiveBlobs
 from hybridnet.net.promises import Pass, Promises
 from hybridnet.net.structure import Structure
-from hybridnet.net.trace import Recording, Trace
+from hybridnet.net.trace import Trace
 from hybridnet.storage import Storage, apart_from, reachable_from
 
 
@@ -67,24 +67,23 @@ class LiveDiffs:
                 blob.gradient.storage.pending = functools.partial(np.full, blob.size, weight, "f")
 
     def _run_stage(self, engine: Engine, stage: BackwardStage) -> None:
+        storage_of, runner = self._structure.storage_of, engine.runner
         runs = [self._live.last_run_of(layer, engine) for layer in stage.flows]
         origins = {x: Origin(cast(Trace, x.latest.trace), frozenset(x.standing)) for x in set(runs)}
-        zeros = tuple([diff.is_zero for diff in stage.diffs])
+        zeros = tuple([storage_of(diff).is_zero for diff in stage.diffs])
         trace = engine.backward_trace(stage, tuple([origins[x] for x in runs]), zeros)
         _check_shapes(trace, self._structure.blobs)
 
-        device, promises = engine.target.device, self._promises.setdefault(stage, Promises())
-        inputs = _Inputs(trace, device, {x.latest.trace: x.latest for x in origins})
-        promises.begin(latest := Pass(engine, trace, inputs, engine.weights()))
-        outputs = promises.outputs(
-            lambda diff: cast(Storage, diff), stage.results | trace.accumulated
-        )
-        written = [array for diff, array in outputs.items() if diff not in trace.accumulated]
-        engine.compute(trace, inputs(written), outputs, latest.weights)
+        promises = self._promises.setdefault(stage, Promises())
+        inputs = _Inputs(trace, runner.device, storage_of, [x.latest for x in origins])
+        promises.begin(latest := Pass(runner, trace, inputs, engine.weights()))
+        outputs = promises.outputs(storage_of, {*stage.results, *trace.sums})
+        overwritten = [array for diff, array in outputs.items() if diff not in trace.sums]
+        runner.compute(trace, inputs(overwritten), outputs, latest.weights)
         for diff in outputs:
-            cast(Storage, diff).written()
+            storage_of(diff).written()
         for diff in trace.cleared:
-            diff.clear()
+            storage_of(diff).clear()
         if not promises.standing:
             promises.forget()
 
@@ -114,20 +113,25 @@ def _check_shapes(trace: BackwardTrace, blobs: Mapping[str, Blob]) -> None:
 class _Inputs:
     """The inputs of a backward pass, as they were when it began."""
 
-    def __init__(self, trace: BackwardTrace, device: str, passes: Mapping[Recording, Pass]) -> None:
+    def __init__(
+        self,
+        trace: BackwardTrace,
+        device: str,
+        storage_of: Callable[[Hashable], Storage],
+        passes: list[Pass],
+    ) -> None:
         self._trace, self._device = trace, device
-        self._sums: dict[
-            Hashable, Memory
-        ] = {}  # Each is updated in place, and no promise reads it.
+        self._sums: dict[Hashable, Memory] = {}  # Each is updated in place. No promise reads one.
         self._versions: dict[Hashable, Version] = {}
         self._saved: dict[Pass, list[Saved]] = {}
+        by_trace = {forward.trace: forward for forward in passes}
         for memory, value in trace.inputs.items():
             if isinstance(memory, Saved):
-                self._saved.setdefault(passes[memory.trace], []).append(memory)
-            elif memory in trace.accumulated:
-                self._sums[memory] = cast(Storage, memory).read(device, value.size)
+                self._saved.setdefault(by_trace[memory.trace], []).append(memory)
+            elif memory in trace.sums:
+                self._sums[memory] = storage_of(memory).read(device, value.size)
             else:
-                self._versions[memory] = cast(Storage, memory).snapshot(device, value.size)
+                self._versions[memory] = storage_of(memory).snapshot(device, value.size)
 
     def __call__(self, outputs: Collection[Memory] = ()) -> list[Memory]:
         copies = apart_from(outputs, [version.values for version in self._versions.values()])

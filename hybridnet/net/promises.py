@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from hybridnet.errors import HybridnetError
 from hybridnet.graph import Value
 from hybridnet.host_memory import Memory
-from hybridnet.net.engine import Engine
+from hybridnet.net.runner import Runner
 from hybridnet.net.trace import Recording
 from hybridnet.plan import Weights
 from hybridnet.storage import Storage, empty_on
@@ -21,17 +21,17 @@ class Pass:
     """One run of a stage, with all that it takes to compute any of its values again."""
 
     def __init__(
-        self, engine: Engine, trace: Recording, inputs: Callable[[], list[Memory]], weights: Weights
+        self, runner: Runner, trace: Recording, inputs: Callable[[], list[Memory]], weights: Weights
     ) -> None:
-        self.engine, self.trace, self.inputs, self.weights = engine, trace, inputs, weights
+        self.runner, self.trace, self.inputs, self.weights = runner, trace, inputs, weights
         self.saved: dict[Hashable, Memory] = {}  # By value, for a backward pass.
         self.was_recalled = False
 
     def compute(self, wanted: Iterable[Hashable]) -> dict[Hashable, Memory]:
         """Return fresh arrays of memories, or of values."""
-        device, trace = self.engine.target.device, self.trace
+        device, trace = self.runner.device, self.trace
         outputs = {x: empty_on(device, trace.value_of(x).size) for x in wanted}
-        self.engine.compute(trace, self.inputs(), outputs, self.weights)
+        self.runner.compute(trace, self.inputs(), outputs, self.weights)
         return outputs
 
     def recall(self, values: Sequence[Value]) -> dict[Hashable, Memory]:
@@ -81,7 +81,7 @@ class Promises:
         self, storage_of: Callable[[Hashable], Storage], results: Container[Hashable]
     ) -> dict[Hashable, Memory]:
         """Return where the pass is to write, and promise the rest."""
-        values, device = self.latest.trace.values, self.latest.engine.target.device
+        values, device = self.latest.trace.values, self.latest.runner.device
         outputs = {}
         all_stand = len(self._kept) + len(self.standing) == len(values)
         for memory in self._kept if all_stand else values:

@@ -1,7 +1,8 @@
 """What never changes in a net: its layers and blobs, their wiring, and what shares memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from hybridnet.blob import Blob
 from hybridnet.errors import HybridnetError, ModelError, UnknownNameError, did_you_mean
@@ -9,9 +10,17 @@ from hybridnet.formats import schema
 from hybridnet.formats.prototxt import Definition
 from hybridnet.layers import HostLayer, Layer, Source, create_layer
 from hybridnet.net.trace import Trace
+from hybridnet.primitives.noise import SEED
+from hybridnet.storage import Storage
 from hybridnet.wiring import wire
 
 Place = str | int | None  # A layer's name or index; None is the net's first or last.
+
+
+class Diff(NamedTuple):
+    """The name of a memory that holds a diff."""
+
+    owner: str
 
 
 class Structure:
@@ -20,7 +29,9 @@ class Structure:
         self.layers: list[Layer] = []
         # For each blob, the blob that owns its memory. A memory goes by its owner's name.
         self.memory_of: dict[str, str] = {}
+        self.diff_of: dict[str, Diff] = {}
         self.blobs: dict[str, Blob] = {}
+        self.seed = Blob.zeros(SEED.shape)  # Of the latest pass that drew random values.
         self.last_writer: dict[str, int] = {}  # For each memory, the index of a layer.
         unread: set[str] = set()
         trace = Trace(self.memory_of, {})
@@ -44,16 +55,26 @@ class Structure:
     def _connect(self, layer: Layer) -> None:
         for name in layer.top_names:
             top = self.blobs.setdefault(name, Blob.zeros(()))
+            self.diff_of.setdefault(name, Diff(name))
             if layer.shares_memory:
                 bottom = self.blobs[layer.bottom_names[0]]
                 self.memory_of[name] = self.memory_of[layer.bottom_names[0]]
                 top.storage = bottom.storage
                 if layer.shares_diffs:
+                    self.diff_of[name] = self.diff_of[layer.bottom_names[0]]
                     top.gradient.storage = bottom.gradient.storage
             else:
                 self.last_writer[self.memory_of.setdefault(name, name)] = layer.index
         if isinstance(layer, HostLayer):
             layer.connect(self.blobs_named(layer.bottom_names), self.blobs_named(layer.top_names))
+
+    def storage_of(self, memory: Hashable) -> Storage:
+        """Passes know blobs only by name, so that a blob's promise does not keep the blob alive."""
+        if isinstance(memory, Storage):
+            return memory
+        if isinstance(memory, Diff):
+            return self.blobs[memory.owner].gradient.storage
+        return self.blobs[memory].storage if isinstance(memory, str) else self.seed.storage
 
     def blobs_named(self, names: Iterable[str]) -> list[Blob]:
         return [self.blobs[name] for name in names]

@@ -10,7 +10,7 @@ from hybridnet.tensor import Shape
 
 
 class Recording:
-    """What a plan is made from. A memory goes by its blob's name, or else by its storage."""
+    """What a plan is made from. `Structure.storage_of` finds each of its memories."""
 
     def __init__(self) -> None:
         self.inputs: dict[Hashable, Value] = {}  # Each memory that is read before it is written.
@@ -29,7 +29,7 @@ class Recording:
         new = [x for x in in_order(values, lambda x: x not in self._seen) if x not in self._seen]
         self._seen.update(new)
         for value in new:
-            value.label = label
+            value.label = label or value.label
         return new
 
 

@@ -1,6 +1,7 @@
 """Ops that choose values by their place along an axis. Indices are floats, as in Caffe's blobs."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def _scattered(x: Shape, indices: Shape, *, axis: int, size: int, adds: bool) ->
 def scattered(x: Array, indices: Array, *, axis: int, size: int, adds: bool) -> Array:
     """Put values among zeros. Those that meet add up, or else the last one stays."""
     out = np.zeros(_resized(x.shape, axis, size), x.dtype)
-    places = list(np.indices(x.shape))
+    places: list[Any] = list(np.indices(x.shape))
     places[axis] = np.broadcast_to(indices.astype(np.intp), x.shape)
     if adds:
         np.add.at(out, tuple(places), x)
@@ -92,4 +93,4 @@ class Taps:
 def resampled(x: Array, *, axis: int, taps: Taps) -> Array:
     """A tap of weight 0 is not read."""
     lines = np.where(taps.weights != 0, np.moveaxis(x, axis, -1)[..., taps.sources], 0)
-    return np.moveaxis((lines * taps.weights).sum(-1), -1, axis)
+    return np.asarray(np.moveaxis((lines * taps.weights).sum(-1), -1, axis))

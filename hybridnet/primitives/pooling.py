@@ -26,7 +26,7 @@ def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, **_:
 
 def _windows(
     x: Shape, kernel: Pair, stride: Pair, pad: Pads, size: Shape
-) -> Iterator[tuple[Shape, Area, int]]:
+) -> Iterator[tuple[Pair, Area, int]]:
     """Yield each window's place, its pixels, and its cells: padding counts, overhang does not."""
     for row, column in np.ndindex(size):
         top, left = row * stride[0] - pad[0], column * stride[1] - pad[1]

@@ -40,7 +40,7 @@ def _spans(corners: Array, count: int, scale: np.float32, position_sensitive: bo
     if position_sensitive:
         first, last = _rounded(corners[0]) * scale, (_rounded(corners[1]) + 1) * scale
         step = max(last - first, np.float32(0.1)) / np.float32(count)
-        offset, edges = 0, np.float32(places * np.float64(step) + first)  # A fused multiply-add.
+        offset, edges = 0, (places * np.float64(step) + first).astype("f")  # Rounded just once.
     else:
         first, last = map(_rounded, corners * scale)
         offset, edges = int(first), places * (max(last - first + 1, np.float32(1)) / count)
