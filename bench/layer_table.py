@@ -107,7 +107,8 @@ def _products(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     text = "embed_param { input_dim: 10000 num_output: 256 bias_term: false }"
     yield Row("Embed", [words], lambda words, table: fn.embedding(words, table), text)
 
-    sequence = [(size.steps, 2 * batch, 256), np.ones((size.steps, 2 * batch))]
+    continues = np.ones((size.steps, 2 * batch)) * (np.arange(size.steps) > 0)[:, None]
+    sequence = [(size.steps, 2 * batch, 256), continues]
     text = "recurrent_param { num_output: 256 }"
     yield Row("LSTM", sequence, _lstm, text)
     yield Row("RNN", sequence, _rnn, text)

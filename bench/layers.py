@@ -1,7 +1,9 @@
 """Time each layer, forward and backward, beside PyTorch: ``python -m bench.layers [REGEX]``.
 
 A layer is a net of its own here, timed through ``net.forward()`` and ``net.backward()``, with its
-bottoms and tops in Caffe's layout. Both engines' results are compared first.
+bottoms and tops in Caffe's layout. Both engines' results are compared first. Each cell has the two
+times and their ratio. The ratio leaves out what each engine takes for a ReLU of one value, because
+a net pays that once for all its layers.
 """
 
 import argparse
@@ -9,7 +11,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +22,13 @@ from bench.layer_table import RANDOM, SIZES, Row, rows
 from hybridnet.formats import schema
 
 TURN_SECONDS = 0.02
+SLOW = 1.5  # A larger ratio is marked.
 Call = Callable[[], Any]
+
+
+class Times(NamedTuple):
+    ours: float
+    peer: float
 
 
 def build(row: Row, threads: int) -> hn.Net:
@@ -39,7 +47,7 @@ def build(row: Row, threads: int) -> hn.Net:
     for name, array in zip(bottoms, arrays, strict=True):
         net.blobs[name].data[...] = array
     for blob in net.params.get("it", []):
-        blob.data[...] = RANDOM.uniform(-0.1 if blob.channels > 1 else 0.01, 0.1, blob.shape)
+        blob.data[...] = RANDOM.uniform(-0.1 if len(blob.shape) > 1 else 0.01, 0.1, blob.shape)
     if row.kind == "BN":
         net.params["it"][3].data[...] = 1
     return net
@@ -105,10 +113,16 @@ def microseconds(call: Call) -> float:
     return 1e6 * statistics.median(times)
 
 
-def race(ours: Call, peer: Call | None, rounds: int) -> str:
+def race(ours: Call, peer: Call | None, rounds: int) -> Times:
     turns = [(microseconds(ours), microseconds(peer) if peer else 0) for _ in range(rounds)]
-    mine, theirs = map(statistics.median, zip(*turns, strict=True))
-    return f"{mine:.0f} / {theirs:.0f} = {mine / theirs:.2f}" if peer else f"{mine:.0f}"
+    return Times(*map(statistics.median, zip(*turns, strict=True)))
+
+
+def cell(times: Times, fixed: Times) -> str:
+    if not times.peer:
+        return f"{times.ours:.0f}"
+    ratio = max(times.ours - fixed.ours, 0) / max(times.peer - fixed.peer, 1)
+    return f"{times.ours:.0f} / {times.peer:.0f} ({ratio:.2f}){' !' * (ratio > SLOW)}"
 
 
 def main() -> None:
@@ -123,11 +137,14 @@ def main() -> None:
     )
     columns = [f"{size} {direction}" for size in SIZES for direction in ("forward", "backward")]
     print(f"| Layer | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    fixed = [race(*x, args.rounds) for x in passes(Row("ReLU", [(1,)], torch.relu), args.threads)]
+    print(f"| One value | {' | '.join(f'{x.ours:.0f} / {x.peer:.0f}' for x in fixed)} | | |")
     for variants in zip(*map(rows, SIZES.values()), strict=True):
         if re.search(args.pattern, variants[0].name):
             cells = []
             for row in variants:
-                cells += [*(race(*x, args.rounds) for x in passes(row, args.threads)), ""][:2]
+                times = [race(*x, args.rounds) for x in passes(row, args.threads)]
+                cells += [*map(cell, times, fixed), ""][:2]
             print(f"| {variants[0].name} | {' | '.join(cells)} |", flush=True)
 
 
