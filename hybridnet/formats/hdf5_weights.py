@@ -69,7 +69,7 @@ def write_hdf5_weights(path: str | os.PathLike[str], net_name: str, layers: Laye
             f"{path}: hybridnet loads this file, but Caffe would skip {len(renamed)} layer(s), "
             f"such as {renamed[0]!r}: in HDF5 it needs distinct names without '/'. For Caffe, "
             "save a binary caffemodel.",
-            stacklevel=3,
+            stacklevel=4,  # The caller of Net.save_hdf5.
         )
 
 

@@ -97,3 +97,16 @@ def test_a_failed_write_leaves_the_old_file(path):
     with pytest.raises(TypeError):
         write(path, [("fc", [WEIGHT, object()])])
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_net_saves_and_loads_a_layer_with_a_slash(path):
+    definition = hn.layers.InnerProduct(
+        hn.layers.Input(shape={"dim": [1, 2]}), name="fc/1", num_output=2
+    ).to_proto()
+    source, target = hn.Net(definition, hn.TEST), hn.Net(definition, hn.TEST)
+    source.params["fc/1"][0].data[...] = WEIGHT
+    with pytest.warns(UserWarning, match="'fc/1'") as caught:
+        source.save_hdf5(path)
+    assert caught[0].filename == __file__
+    target.load_hdf5(path)
+    assert_array_equal(target.params["fc/1"][0].data, WEIGHT)
