@@ -33,6 +33,7 @@ class Row(NamedTuple):
     phase: int = hn.TRAIN
     has_backward: bool = True
     is_random: bool = False
+    lowest: float = -2  # Of the random values.
 
     @property
     def name(self) -> str:
@@ -65,7 +66,7 @@ def _activations(_: Size, x: tuple[int, ...]) -> Iterator[Row]:
     }
     yield from (Row(kind, [x], peer) for kind, peer in plain.items())
     yield Row("Clip", [x], lambda x: x.clamp(-1, 1), "clip_param { min: -1 max: 1 }")
-    yield Row("Log", [x], lambda x: torch.log(x + 9), "log_param { shift: 9 }")
+    yield Row("Log", [x], torch.log, lowest=0.1)
     yield Row("Power", [x], lambda x: x**2, "power_param { power: 2 }")
     yield Row("Threshold", [x], lambda x: (x > 0).float(), has_backward=False)
     yield Row("Dropout", [x], fn.dropout, is_random=True)
@@ -145,7 +146,7 @@ def _windows(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield pool("MAX", lambda x: fn.max_pool2d(x, 3, 2, ceil_mode=True), window)
     yield pool("AVE", lambda x: fn.avg_pool2d(x, 3, 2, ceil_mode=True), f"pool: AVE {window}")
     yield pool("global", lambda x: fn.adaptive_avg_pool2d(x, 1), "pool: AVE global_pooling: true")
-    yield pool("STOCHASTIC", None, f"pool: STOCHASTIC {window}")
+    yield pool("STOCHASTIC", None, f"pool: STOCHASTIC {window}", lowest=0)
     pyramid = lambda x: torch.cat([fn.adaptive_max_pool2d(x, n).flatten(1) for n in (1, 2, 4)], 1)  # noqa: E731
     yield Row("SPP", [x], pyramid, "spp_param { pyramid_height: 3 }")
     unfolded = lambda x: fn.unfold(x, 3, padding=1)  # noqa: E731
@@ -220,8 +221,8 @@ def _losses(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield Row("SoftmaxWithLoss", [x, pixel_labels], fn.cross_entropy, variant="of pixels")
     gained = lambda x, labels, gains: fn.cross_entropy(x, gains[labels])  # noqa: E731
     yield Row("InfogainLoss", [scores, labels, RANDOM.random((1000, 1000))], gained)
-    logged = lambda x, labels: -x.gather(1, labels[:, None]).clamp(1e-20).log().mean()  # noqa: E731
-    yield Row("MultinomialLogisticLoss", [scores, labels], logged)
+    logged = lambda x, labels: -x.gather(1, labels[:, None]).log().mean()  # noqa: E731
+    yield Row("MultinomialLogisticLoss", [scores, labels], logged, lowest=0.1)
     hinge = lambda x, y: (1 + x.scatter(1, y[:, None], -1, reduce="multiply")).relu().sum() / count  # noqa: E731
     yield Row("HingeLoss", [scores, labels], hinge)
     for kind, peer, targets in [

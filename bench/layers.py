@@ -10,7 +10,7 @@ import argparse
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from bench.layer_table import RANDOM, SIZES, Row, rows
 from hybridnet.formats import schema
 
 TURN_SECONDS = 0.02
+FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 SLOW = 1.5  # A larger ratio is marked.
 Call = Callable[[], Any]
 
@@ -31,54 +32,77 @@ class Times(NamedTuple):
     peer: float
 
 
-def build(row: Row, threads: int) -> hn.Net:
-    arrays = [RANDOM.standard_normal(x) if isinstance(x, tuple) else x for x in row.bottoms]
+def build(row: Row, threads: int, channels_last: bool) -> hn.Net:
+    """With ``channels_last``, images pass through Permute layers that the planner cancels."""
     definition = schema.NetParameter(force_backward=True)
-    bottoms = [f"x{i}" for i in range(len(arrays))]
-    for name, array in zip(bottoms, arrays, strict=True):
-        definition.layer.add(name=name, type="Input", top=[name]).input_param.shape.add(
-            dim=array.shape
+
+    def permuted(name: str, order: Sequence[int]) -> str:
+        layer = definition.layer.add(
+            name=f"{name}'", type="Permute", bottom=[name], top=[f"{name}'"]
         )
+        layer.permute_param.order.extend(order)
+        return layer.name
+
+    arrays, bottoms = {}, []
+    for i, x in enumerate(row.bottoms):
+        array, name = RANDOM.uniform(row.lowest, 2, x) if isinstance(x, tuple) else x, f"x{i}"
+        turns = channels_last and array.ndim == 4
+        arrays[name] = array.transpose(LAST) if turns else array
+        layer = definition.layer.add(name=name, type="Input", top=[name])
+        layer.input_param.shape.add(dim=arrays[name].shape)
+        bottoms.append(permuted(name, FIRST) if turns else name)
     tops = [f"y{i}" for i in range(row.tops)]
     text_format.Merge(
         row.text, definition.layer.add(name="it", type=row.kind, bottom=bottoms, top=tops)
     )
+    for name, shape in hn.Net(definition, row.phase).shapes().items():
+        if channels_last and name in tops and len(shape) == 4:
+            permuted(name, LAST)
+
     net = hn.Net(definition, row.phase, threads=threads)
-    for name, array in zip(bottoms, arrays, strict=True):
+    for name, array in arrays.items():
         net.blobs[name].data[...] = array
     for blob in net.params.get("it", []):
         blob.data[...] = RANDOM.uniform(-0.1 if len(blob.shape) > 1 else 0.01, 0.1, blob.shape)
-    if row.kind == "BN":
-        net.params["it"][3].data[...] = 1
     return net
 
 
-def passes(row: Row, threads: int) -> Iterator[tuple[Call, Call | None]]:
+def passes(row: Row, threads: int, channels_last: bool) -> Iterator[tuple[Call, Call | None]]:
     """Yield our forward pass and PyTorch's, and then the backward ones."""
-    net = build(row, threads)
-    blobs = [*(net.blobs[name] for name in net.inputs), *net.params.get("it", [])]
-    tensors = [torch.from_numpy(blob.get()) for blob in blobs]
-    for index, x in enumerate([*row.bottoms, *[()] * len(blobs)][: len(blobs)]):
-        if isinstance(x, tuple):
-            tensors[index].requires_grad_()
-        elif x.dtype.kind == "i":
-            tensors[index] = tensors[index].long()
-    if row.kind == "LSTM":  # PyTorch has the last two gates in each other's place.
-        order = np.arange(len(tensors[2])).reshape(4, -1)[[0, 1, 3, 2]].ravel()
-        tensors[2:] = [x.detach()[order].requires_grad_() for x in tensors[2:]]
+    net = build(row, threads, channels_last)
 
-    tops = [top.copy() for top in net.forward().values()]
-    theirs = row.peer(*tensors) if row.peer else []
-    theirs = list(theirs) if isinstance(theirs, list | tuple) else [theirs]
-    for top, other in zip(tops, [] if row.is_random else theirs, strict=False):
-        compare(row, top, other)
+    def as_tensor(array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(
+            array.transpose(FIRST) if channels_last and array.ndim == 4 else array
+        )
+
+    tensors = []
+    for name, x in zip(net.inputs, row.bottoms, strict=True):
+        tensor = as_tensor(net.blobs[name].get())
+        tensors.append(
+            tensor.requires_grad_()
+            if isinstance(x, tuple)
+            else tensor.long()
+            if x.dtype == int
+            else tensor
+        )
+    weights = [blob.get() for blob in net.params.get("it", [])]
+    if row.kind == "LSTM":  # PyTorch has the last two gates in each other's place.
+        weights = [x.reshape(4, -1)[[0, 1, 3, 2]].reshape(x.shape) for x in weights]
+    tensors += [torch.from_numpy(x).requires_grad_() for x in weights]
+
+    tops = [as_tensor(top.copy()) for top in net.forward().values()]
+    results = row.peer(*tensors) if row.peer else []
+    results = list(results) if isinstance(results, list | tuple) else [results]
+    for top, result in zip(tops, results, strict=False):
+        compare(row, top, result)
     with torch.no_grad():
         yield net.forward, row.peer and (lambda: row.peer(*tensors))
     if not row.has_backward:
         return
 
-    diffs = [RANDOM.standard_normal(top.shape, np.float32) for top in tops]
-    seeds = [torch.from_numpy(x).view(y.shape) for x, y in zip(diffs, theirs, strict=False)]
+    diffs = {name: RANDOM.standard_normal(net.blobs[name].shape, "f") for name in net.outputs}
+    seeds = [as_tensor(x).reshape(y.shape) for x, y in zip(diffs.values(), results, strict=False)]
     learned = [x for x in tensors if x.requires_grad]
 
     def ours() -> None:
@@ -86,21 +110,33 @@ def passes(row: Row, threads: int) -> Iterator[tuple[Call, Call | None]]:
         net.backward()
 
     def peer() -> Any:
-        return torch.autograd.grad(theirs, learned, seeds, retain_graph=True, allow_unused=True)
-
-    net.backward(**dict(zip(net.outputs, diffs, strict=True)))
-    if theirs and not row.is_random:
-        compare(
-            row, blobs[[x.requires_grad for x in tensors].index(True)].gradient.get(), peer()[0]
+        """A diff has memory of its own, so a gradient that is only a view of a seed is copied."""
+        gradients = torch.autograd.grad(
+            results, learned, seeds, retain_graph=True, allow_unused=True
         )
+        return [
+            torch.empty_like(x).copy_(dx) if view else dx
+            for x, dx, view in zip(learned, gradients, is_view, strict=True)
+        ]
+
+    diff = as_tensor(next(iter(net.backward(**diffs).values()), np.zeros(0)).copy())
+    if results:
+        gradients = torch.autograd.grad(
+            results, learned, seeds, retain_graph=True, allow_unused=True
+        )
+        memories = {x.untyped_storage().data_ptr() for x in seeds}
+        is_view = [x is not None and x.untyped_storage().data_ptr() in memories for x in gradients]
+        if tensors[0].requires_grad:
+            compare(row, diff, gradients[0])
     yield ours, row.peer and peer
 
 
-def compare(row: Row, ours: np.ndarray, theirs: torch.Tensor) -> None:
-    expected = theirs.detach().numpy().ravel()
-    np.testing.assert_allclose(
-        ours.ravel(), expected, 0, 1e-3 * abs(expected).max(), err_msg=row.name
-    )
+def compare(row: Row, ours: torch.Tensor, theirs: torch.Tensor) -> None:
+    if not row.is_random:
+        expected = theirs.detach().float().flatten()
+        torch.testing.assert_close(
+            ours.flatten(), expected, rtol=0, atol=1e-3 * expected.abs().max()
+        )
 
 
 def microseconds(call: Call) -> float:
@@ -130,6 +166,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="searched for in the rows' names")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--channels-last", action="store_true", help="as images are inside a net")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     print(
@@ -137,13 +174,18 @@ def main() -> None:
     )
     columns = [f"{size} {direction}" for size in SIZES for direction in ("forward", "backward")]
     print(f"| Layer | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    fixed = [race(*x, args.rounds) for x in passes(Row("ReLU", [(1,)], torch.relu), args.threads)]
+    fixed = [
+        race(*x, args.rounds)
+        for x in passes(Row("ReLU", [(1,)], torch.relu), args.threads, args.channels_last)
+    ]
     print(f"| One value | {' | '.join(f'{x.ours:.0f} / {x.peer:.0f}' for x in fixed)} | | |")
     for variants in zip(*map(rows, SIZES.values()), strict=True):
         if re.search(args.pattern, variants[0].name):
             cells = []
             for row in variants:
-                times = [race(*x, args.rounds) for x in passes(row, args.threads)]
+                times = [
+                    race(*x, args.rounds) for x in passes(row, args.threads, args.channels_last)
+                ]
                 cells += [*map(cell, times, fixed), ""][:2]
             print(f"| {variants[0].name} | {' | '.join(cells)} |", flush=True)
 

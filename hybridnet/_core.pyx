@@ -12,7 +12,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cython.parallel cimport parallel
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_SQRT1_2, NAN, ceilf, floorf, fmaf, roundf
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 cdef extern from "omp.h" nogil:
@@ -230,6 +230,5 @@ include "cpu/depthwise.pxi"
 include "cpu/pooling.pxi"
 include "cpu/regions.pxi"
 include "cpu/indexing.pxi"
-include "cpu/noise.pxi"
 include "cpu/patches.pxi"
 include "cpu/suppression.pxi"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from hybridnet.cpu import copy, indexing, noise, patches, pooling, regions  # noqa: F401 (they register)
+from hybridnet.cpu import copy, indexing, patches, pooling, regions  # noqa: F401 (they register)
 from hybridnet.cpu.algorithms import select
 from hybridnet.cpu.bands import in_bands
 from hybridnet.cpu.elementwise import in_chains

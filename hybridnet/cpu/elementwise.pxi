@@ -24,24 +24,24 @@ cdef inline void map_formula(Formula formula, const Block* block, float a, float
     cdef vec repeated[3]
     cdef const float* inputs[3]
     cdef Py_ssize_t steps[3]
-    cdef Py_ssize_t row, i, j, n, columns = block.columns
+    cdef Py_ssize_t row, i, j, columns = block.columns, rest = block.columns % LANES
     cdef float* out
     for row in range(block.rows):
         out = block.start[0] + row * block.row_strides[0]
         for j in range(3):
             inputs[j] = block.start[j + 1] + row * block.row_strides[j + 1]
-            steps[j] = block.column_strides[j + 1]
+            steps[j] = block.column_strides[j + 1] * LANES
             if steps[j] == 0:
                 repeated[j] = vsplat(inputs[j][0])
                 inputs[j] = <const float*>&repeated[j]
-        for i from 0 <= i < columns by LANES:
-            n = columns - i
-            vstore_n(out + i, formula(
-                vload_n(inputs[0] + i * steps[0], n),
-                vload_n(inputs[1] + i * steps[1], n),
-                vload_n(inputs[2] + i * steps[2], n),
-                a, b,
-            ), n)
+        for i from 0 <= i < columns - rest by LANES:
+            vstore(out + i, formula(vload(inputs[0]), vload(inputs[1]), vload(inputs[2]), a, b))
+            for j in range(3):
+                inputs[j] += steps[j]
+        if rest:
+            vstore_n(out + columns - rest, formula(
+                vload_n(inputs[0], rest), vload_n(inputs[1], rest), vload_n(inputs[2], rest), a, b
+            ), rest)
 
 
 cdef inline vec clamp(vec x, float low, float high) noexcept nogil:
@@ -124,9 +124,21 @@ cdef inline vec power(vec x, vec _y, vec _z, float exponent, float _b) noexcept 
     return size if floorf(exponent / 2) == exponent / 2 else vif_less(x, vzero(), -size, size)
 
 
+cdef inline uvec mixed(uvec bits, vec key) noexcept nogil:
+    bits += <uvec>vbits(key)
+    bits = (bits ^ bits >> 16) * 0x85EBCA6BU
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35U
+    return bits ^ bits >> 16
+
+
+cdef inline vec scrambled(vec x, vec y, vec z, float _a, float _b) noexcept nogil:
+    cdef ivec fraction = <ivec>(mixed(mixed(<uvec>vbits(z), x), y) >> 9)
+    return vfrom_bits(vbits(vsplat(1)) | fraction) - vsplat(1 - 2.0 ** -24)
+
+
 FORMULAS = (
     "affine", "prelu", "maximum", "greater", "gate", "standardised", "divide", "divide_no_nan",
-    "absolute", "exp", "log", "sigmoid", "softplus", "tanh", "power",
+    "absolute", "exp", "log", "sigmoid", "softplus", "tanh", "power", "scrambled",
 )
 
 
@@ -162,6 +174,8 @@ cdef void run_link(const Link* link, const Block* block) noexcept nogil:
         map_formula(hyperbolic_tangent, block, link.a, link.b)
     elif link.formula == 14:
         map_formula(power, block, link.a, link.b)
+    elif link.formula == 15:
+        map_formula(scrambled, block, link.a, link.b)
 
 
 cdef void chain_item(

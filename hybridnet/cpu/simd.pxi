@@ -6,6 +6,7 @@
 cdef extern from "simd.h" nogil:
     ctypedef float vec
     ctypedef int ivec
+    ctypedef unsigned int uvec
     enum: LANES, ACCUMULATORS, PANEL_VECTORS, FLUSH_DENORMALS
 
     vec vsplat(float x)

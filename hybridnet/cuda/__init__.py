@@ -9,7 +9,6 @@ from hybridnet.cuda import (  # noqa: F401 (they register)
     copy,
     elementwise,
     indexing,
-    noise,
     patches,
     pooling,
     reduction,

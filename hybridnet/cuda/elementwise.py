@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from hybridnet.cuda import language
-from hybridnet.cuda.language import ONE, ZERO, Float, Operands, device_function, float32
+from hybridnet.cuda.language import ONE, ZERO, Float, Operands, device_function, float32, int32
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.walk import Axis, axes_of, locate
 from hybridnet.graph import Op
@@ -13,6 +15,8 @@ from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import merged_axes
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import elementwise
+
+_UNIT = float32(2**-23)
 
 rounded_to_tf32 = backend_op("rounded_to_tf32")
 
@@ -46,6 +50,21 @@ def softplus(x: Float) -> Float:
     return max(x, ZERO) + (language.log(whole) + (small - (whole - ONE)))
 
 
+@device_function
+def mixed(bits: int, key: Float) -> int:
+    """The masks make the shifts those of an unsigned number."""
+    bits = int32(bits + int32(float32(key).view(np.int32)))
+    bits = int32((bits ^ (bits >> 16 & 0xFFFF)) * 0x85EBCA6B)
+    bits = int32((bits ^ (bits >> 13 & 0x7FFFF)) * 0xC2B2AE35)
+    return int32(bits ^ (bits >> 16 & 0xFFFF))
+
+
+@device_function
+def scrambled(x: Float, y: Float, z: Float) -> Float:
+    bits = mixed(mixed(int32(float32(z).view(np.int32)), x), y)
+    return (float32(int32(bits >> 9 & 0x7FFFFF)) + float32(0.5)) * _UNIT
+
+
 FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
     elementwise.affine: lambda x, y, z, p: clamp(x * y + z, p.low, p.high),
     elementwise.prelu: lambda x, y, z, p: leak(x, y),
@@ -62,6 +81,7 @@ FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
     elementwise.softplus: lambda x, y, z, p: softplus(x),
     elementwise.tanh: lambda x, y, z, p: language.tanh(x),
     elementwise.power: lambda x, y, z, p: language.power(x, p.exponent),
+    elementwise.scrambled: lambda x, y, z, p: scrambled(x, y, z),
     rounded_to_tf32: lambda x, y, z, p: language.to_tf32(x),
 }
 

@@ -59,6 +59,7 @@ _RULES: dict[Op, Rule] = {
     ],
     ew.maximum: _maximum,
     ew.greater: no_gradient,
+    ew.scrambled: no_gradient,
     ew.gate: lambda dy, y, x, key, leak, **bounds: [
         ew.gate(dy, key, leak, **bounds),
         None,

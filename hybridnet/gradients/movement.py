@@ -5,7 +5,7 @@ from typing import Any
 
 from hybridnet.gradients.reverse import Rule, gradient_of, no_gradient, rules
 from hybridnet.graph import Op, Value
-from hybridnet.primitives import indexing, noise, patches
+from hybridnet.primitives import indexing, patches
 from hybridnet.primitives import movement as mv
 from hybridnet.primitives.movement import Margins, Ranges, reshape, take
 from hybridnet.primitives.reduction import sum_to
@@ -14,7 +14,6 @@ from hybridnet.tensor import Shape
 
 _RULES: dict[Op, Rule] = {
     mv.literal: no_gradient,
-    noise.uniform: no_gradient,
     mv.copied: lambda dy, y, x: [dy],
     mv.reshaped: lambda dy, y, x, shape: [reshape(dy, x.shape)],
     mv.permuted: lambda dy, y, x, order: [mv.unpermute(dy, order)],

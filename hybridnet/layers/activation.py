@@ -12,7 +12,7 @@ from hybridnet.layers.base import Diffs, Gradients, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives import elementwise
 from hybridnet.primitives.elementwise import clamp, is_above, scale_shift, where_between
-from hybridnet.primitives.movement import along, channels_first, channels_last, constant
+from hybridnet.primitives.movement import along, constant
 from hybridnet.tensor import Shape
 
 
@@ -219,10 +219,5 @@ class Dropout(_Activation):
         ratio, scales_in_training = self.param.dropout_ratio, self.param.scale_train
         if self.phase == schema.TEST or not ratio:
             return x if scales_in_training else scale_shift(x, 1 - ratio)
-        if len(x.shape) == 4:  # In the order that plans keep images in.
-            noise = channels_first(self.noise(channels_last(x).shape))
-        else:
-            noise = self.noise(x.shape)
-        return scale_shift(
-            where_between(noise, x, low=ratio), 1 / (1 - ratio) if scales_in_training else 1
-        )
+        kept = where_between(self.noise(x.shape), x, low=ratio)
+        return scale_shift(kept, 1 / (1 - ratio) if scales_in_training else 1)

@@ -1,7 +1,6 @@
 """What every layer has."""
 
 import sys
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from hybridnet.formats import schema
 from hybridnet.gradients import backpropagate
 from hybridnet.graph import Value, leaf
 from hybridnet.layers.fillers import Filler
-from hybridnet.primitives.noise import SEED, uniform
+from hybridnet.primitives.noise import uniform
 from hybridnet.tensor import Shape
 
 ONE = range(1, 2)
@@ -96,7 +95,7 @@ class GraphLayer(Layer, ABC):
 
     def noise(self, shape: Shape) -> Value:
         """Uniform values between 0 and 1, which are new in each pass."""
-        return uniform(SEED, salt=zlib.crc32(b"%d" % self.index) >> 1, shape=shape)
+        return uniform(shape, self.index)
 
     @abstractmethod
     def forward(self, bottom: Sequence[Value]) -> Value | Sequence[Value]:

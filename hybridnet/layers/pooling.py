@@ -22,7 +22,7 @@ from hybridnet.primitives.movement import (
 )
 from hybridnet.primitives.patches import Window, windows
 from hybridnet.primitives.pooling import pool, pool_positions
-from hybridnet.primitives.reduction import top_k
+from hybridnet.primitives.reduction import mean_over, top_k
 from hybridnet.primitives.regions import roi_pool
 from hybridnet.tensor import Shape
 
@@ -47,6 +47,12 @@ class _Pooling(GraphLayer):
         def plain(x: Value, average: bool) -> Value:
             return channels_first(pool(channels_last(x), **window, average=average))
 
+        if (
+            self.param.pool == self.param.AVE
+            and window["kernel"] == x.shape[2:]
+            and not any(window["pad"])
+        ):
+            return mean_over(x, (2, 3))  # This suits either order of the axes.
         if self.param.pool != self.param.STOCHASTIC:
             return plain(x, self.param.pool == self.param.AVE)
         if self.phase == schema.TEST:  # The mean of what training would draw.

@@ -111,6 +111,10 @@ class BackwardTrace(Recording):
     ) -> list[Value]:
         """Put what the forward pass computed in place of the stand-ins and all made from them."""
         rebuild(in_order(top), top, lambda old, new: actual.setdefault(old, _simplified(new)))
+        # A gradient's first steps belong to the forward pass too, if they make something small.
+        for x in in_order(gradients, lambda x: x not in actual and x not in self._seen):
+            if x.op and x.inputs and set(x.inputs) <= actual.keys() and x.size <= x.inputs[0].size:
+                actual.setdefault(x, _simplified(x.replace(*map(actual.get, x.operands))))
         kept = {x for x in actual if not x.is_constant and (x in top or not _is_cheap(x))}
 
         def recall(old: Value, new: Value) -> Value:

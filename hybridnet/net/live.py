@@ -63,7 +63,7 @@ class LiveBlobs:
         if SEED.source in trace.inputs:
             self._structure.seed.assign(draw_seed(pass_generator()))
         versions = []
-        for memory, value in trace.inputs.items():
+        for memory, value in trace.inputs.items() if trace.values else ():  # Views read nothing.
             storage = self._structure.storage_of(memory)
             versions.append(storage.snapshot(engine.target.device, value.size))
             storage.was_read = True
@@ -84,6 +84,8 @@ class LiveBlobs:
 
         # Before computing, so that an interrupt finds every promise in order.
         promises.begin(latest)
+        if not trace.values:
+            return
         saved, latest.saved = latest.saved, {}
         outputs = promises.outputs(self._structure.storage_of, [*stage.results, *trace.state])
         # Only now do the versions hold copies of any inputs that are about to be overwritten.

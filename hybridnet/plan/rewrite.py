@@ -49,8 +49,15 @@ def _sink_permutation(value: Value, _: IsPrivate) -> Value:
             changes[name] = tuple(old[order.index(axis)] for axis in range(len(order)))
         elif name in ("axis", "axes"):
             changes[name] = order[old] if name == "axis" else tuple(sorted(order[i] for i in old))
-    operands = [x and unpermute(x, order) for x in value.operands]
+    operands = [x and _unpermuted(x, order) for x in value.operands]
     return permute(value.replace(*operands, **changes), order)
+
+
+def _unpermuted(x: Value, order: Sequence[int]) -> Value:
+    """What is spread out from small operands, as noise is, can as well be spread in that order."""
+    if x.op is not None and x.op.elementwise and all(y.size < x.size for y in x.inputs):
+        return x.replace(*(y and unpermute(y, order) for y in x.operands))
+    return unpermute(x, order)
 
 
 def _largest_size(value: Value) -> int:

@@ -5,7 +5,6 @@ from hybridnet.primitives import (  # noqa: F401 (they register)
     elementwise,
     indexing,
     movement,
-    noise,
     patches,
     pooling,
     reduction,

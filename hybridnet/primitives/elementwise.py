@@ -106,6 +106,18 @@ def power(x: Array, *, exponent: float) -> Array:
     return np.asarray(x**exponent)
 
 
+@_elementwise
+def scrambled(x: Array, y: Array, z: Array) -> Array:
+    """A hash of the bits of three floats, as a value strictly between 0 and 1."""
+    first, second, bits = (np.array(a, np.float32, ndmin=1).view(np.uint32) for a in (x, y, z))
+    for key in (first, second):  # MurmurHash3's finaliser, twice.
+        bits = bits + key
+        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+        bits ^= bits >> 16
+    return np.asarray(((bits >> 9) + 0.5) / 2**23, x.dtype).reshape(np.broadcast(x, y, z).shape)
+
+
 def scale_shift(x: Value, scale: Value | float = 1.0, shift: Value | float = 0.0) -> Value:
     """x * scale + shift"""
 

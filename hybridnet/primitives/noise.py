@@ -1,30 +1,36 @@
-"""Random values as a pure function of a seed, so that a pass can be replayed exactly."""
+"""Random values as a pure function of a seed and of their place.
+
+So a pass can be replayed exactly, a backward pass can draw a mask again instead of reading it, and
+a plan can draw in any order.
+"""
+
+import math
 
 import numpy as np
 
-from hybridnet.graph import leaf
+from hybridnet.graph import Value, leaf
 from hybridnet.host_memory import Array
-from hybridnet.primitives.declaring import op
+from hybridnet.primitives.elementwise import scrambled
+from hybridnet.primitives.movement import constant, reshape, take
 from hybridnet.tensor import Shape
 
 SEED = leaf(object(), (2,))  # An input of each pass that is random.
-MULTIPLIERS = (0x85EBCA6B, 0xC2B2AE35)  # Those of MurmurHash3's finaliser.
 
 
 def draw_seed(random: np.random.Generator) -> Array:
-    return random.integers(2**24, size=SEED.shape).astype(np.float32)
+    return random.random(SEED.shape, np.float32)
 
 
-def _scrambled(bits: Array) -> Array:
-    bits = (bits ^ bits >> 16) * np.uint32(MULTIPLIERS[0])
-    bits = (bits ^ bits >> 13) * np.uint32(MULTIPLIERS[1])
-    return np.asarray(bits ^ bits >> 16)
+def uniform(shape: Shape, stream: int) -> Value:
+    """Values strictly between 0 and 1. Those of different streams are unrelated."""
+    ones, split = (1,) * len(shape), min(len(shape) // 2, 2)
+    rows, columns = _distinct(shape[:split] + ones[split:]), _distinct(ones[:split] + shape[split:])
+    first, second = (reshape(take(SEED, {0: range(i, i + 1)}), ones) for i in (0, 1))
+    key = scrambled(first, constant(stream, len(shape)), rows)
+    return scrambled(key, scrambled(second, key, rows), columns)
 
 
-@op(lambda seed, *, salt, shape: shape)
-def uniform(seed: Array, *, salt: int, shape: Shape) -> Array:
-    """Strictly between 0 and 1. The salt, below 2**31, sets one layer's values apart."""
-    bits = np.arange(np.prod(shape, dtype=int), dtype=np.uint32)
-    for key in (salt, *seed):
-        bits = _scrambled(bits + np.uint32(key))
-    return np.asarray(((bits >> 9) + 0.5) / 2**23, seed.dtype).reshape(shape)
+def _distinct(shape: Shape) -> Value:
+    """Consecutive floats from 1 up, since only 2**24 whole numbers are floats."""
+    bits = np.float32(1).view(np.uint32) + np.arange(math.prod(shape), dtype=np.uint32)
+    return constant(bits.view(np.float32).reshape(shape))

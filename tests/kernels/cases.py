@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridnet.gradients import backpropagate
 from hybridnet.primitives import elementwise as ew
-from hybridnet.primitives import indexing, noise, patches, pooling, reduction, regions
+from hybridnet.primitives import indexing, patches, pooling, reduction, regions
 from hybridnet.primitives import movement as mv
 from hybridnet.primitives.convolution import conv, convolve, linear, tap_products
 from hybridnet.primitives.deconvolution import deconvolve
@@ -187,6 +187,7 @@ def elementwise():
         yield bound(ew.standardised, (4, 5, 37), other, other)
     yield bound(ew.gate, (21,), np.arange(-10, 11), None, low=0, high=6)
     yield bound(ew.divide, (21,), np.arange(1, 22))
+    yield bound(ew.scrambled, (9, 1), (1, 1), (9, 37), tolerance=0)
     yield bound(ew.softplus, np.linspace(-30, -12, 50))
     for shape in [(3, 5), (2, 70, 67)]:
         yield Case(f"chain{shape}", long_chain, (shape,) * 9 + ((*shape[:-1], 1),))
@@ -265,10 +266,6 @@ def indexings():
             yield bound(indexing.scattered, out, indices, axis=axis, size=6, adds=adds)
         taps = indexing.Taps(6, whole_numbers(6, 9, 3), whole_numbers(3, 9, 3) - 1)
         yield bound(indexing.resampled, shape, axis=axis, taps=taps)
-    for shape in [(3,), (90, 101)]:
-        yield bound(
-            noise.uniform, np.array([5, 2**24 - 1]), salt=2**31 - 9, shape=shape, tolerance=0
-        )
     taken, placed = (range(2), range(1, 4), range(2, 21)), (range(2), range(4, 7), range(19))
     for source, rest in [((2, 5, 21), None), ((2, 5, 21), (3, 8, 20)), (None, (3, 8, 20))]:
         yield bound(copy_sequence, source, rest, taken=taken, placed=placed, shape=(3, 8, 20))
