@@ -70,7 +70,7 @@ def _activations(_: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield Row("Power", [x], lambda x: x**2, "power_param { power: 2 }")
     yield Row("Threshold", [x], lambda x: (x > 0).float(), has_backward=False)
     yield Row("Dropout", [x], fn.dropout, is_random=True)
-    scaled = lambda x, a, b: torch.addcmul(_by_channel(b), x, _by_channel(a))  # noqa: E731
+    scaled = lambda x, a, b: torch.addcmul(_by_channel(b), x, _by_channel(a))
     yield Row("Scale", [x], scaled, "scale_param { bias_term: true }")
     for operation, peer in {"SUM": torch.add, "PROD": torch.mul, "MAX": torch.maximum}.items():
         yield Row("Eltwise", [x, x], peer, f"eltwise_param {{ operation: {operation} }}", operation)
@@ -147,15 +147,15 @@ def _windows(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield pool("AVE", lambda x: fn.avg_pool2d(x, 3, 2, ceil_mode=True), f"pool: AVE {window}")
     yield pool("global", lambda x: fn.adaptive_avg_pool2d(x, 1), "pool: AVE global_pooling: true")
     yield pool("STOCHASTIC", None, f"pool: STOCHASTIC {window}", lowest=0)
-    pyramid = lambda x: torch.cat([fn.adaptive_max_pool2d(x, n).flatten(1) for n in (1, 2, 4)], 1)  # noqa: E731
+    pyramid = lambda x: torch.cat([fn.adaptive_max_pool2d(x, n).flatten(1) for n in (1, 2, 4)], 1)
     yield Row("SPP", [x], pyramid, "spp_param { pyramid_height: 3 }")
-    unfolded = lambda x: fn.unfold(x, 3, padding=1)  # noqa: E731
+    unfolded = lambda x: fn.unfold(x, 3, padding=1)
     yield Row("Im2col", [small], unfolded, "convolution_param { kernel_size: 3 pad: 1 }")
-    doubled = lambda x: fn.interpolate(x, scale_factor=2)  # noqa: E731
+    doubled = lambda x: fn.interpolate(x, scale_factor=2)
     yield Row("Upsample", [small], doubled, "upsample_param { scale: 2 }", "Darknet")
     mask = fn.max_pool2d(torch.randn(x), 2, return_indices=True)[1].numpy()
     yield Row("Upsample", [small, mask], lambda x, mask: fn.max_unpool2d(x, mask, 2), "", "SegNet")
-    resized = lambda y: fn.interpolate(y, x[2:], mode="bilinear", align_corners=True)  # noqa: E731
+    resized = lambda y: fn.interpolate(y, x[2:], mode="bilinear", align_corners=True)
     yield Row("Interp", [small], resized, f"interp_param {{ height: {x[2]} width: {x[3]} }}")
 
     corners = np.sort(RANDOM.uniform(0, 16 * x[2], (size.rows // 4, 2, 2)), 1).reshape(-1, 4)
@@ -174,12 +174,12 @@ def _layouts(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield Row("Split", [x], lambda x: [x.view_as(x), x.view_as(x)], tops=2)
     yield Row("Flatten", [x])
     yield Row("Reshape", [x], None, "reshape_param { shape { dim: -1 } }")
-    cropped = lambda x, _: x[:, :, 2:-2, 2:-2].contiguous()  # noqa: E731
+    cropped = lambda x, _: x[:, :, 2:-2, 2:-2].contiguous()
     yield Row("Crop", [x, np.zeros((1, 1, side, side))], cropped, "crop_param { offset: 2 }")
-    permuted = lambda x: x.permute(0, 2, 3, 1).contiguous()  # noqa: E731
+    permuted = lambda x: x.permute(0, 2, 3, 1).contiguous()
     yield Row("Permute", [x], permuted, "permute_param { order: [0, 2, 3] }")
     yield Row("Tile", [x], lambda x: x.repeat(1, 2, 1, 1), "tile_param { tiles: 2 }")
-    shuffled = lambda x: fn.channel_shuffle(x, 4)  # noqa: E731
+    shuffled = lambda x: fn.channel_shuffle(x, 4)
     yield Row("ShuffleChannel", [x], shuffled, "shuffle_channel_param { group: 4 }")
     scores = (size.rows, 1000)
     yield Row(
@@ -188,7 +188,7 @@ def _layouts(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield Row("Filter", [scores, np.arange(size.rows) % 2.0], lambda x, keep: x[keep != 0])
     steps, batch = size.steps, 4 * size.batch
     text = f"copy_count: {batch} copy_dim1: {steps} copy_dim2: {steps} dst_start_idx2: {steps}"
-    merged = lambda *xs: torch.cat([x.view(batch, steps, -1) for x in xs], 1)  # noqa: E731
+    merged = lambda *xs: torch.cat([x.view(batch, steps, -1) for x in xs], 1)
     yield Row("Merge", [(steps, batch, 512)] * 2, merged, f"merge_param {{ {text} }}")
 
 
@@ -219,11 +219,13 @@ def _losses(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     )
     yield Row("SoftmaxWithLoss", [scores, labels], fn.cross_entropy, variant="of rows")
     yield Row("SoftmaxWithLoss", [x, pixel_labels], fn.cross_entropy, variant="of pixels")
-    gained = lambda x, labels, gains: fn.cross_entropy(x, gains[labels])  # noqa: E731
+    gained = lambda x, labels, gains: fn.cross_entropy(x, gains[labels])
     yield Row("InfogainLoss", [scores, labels, RANDOM.random((1000, 1000))], gained)
-    logged = lambda x, labels: -x.gather(1, labels[:, None]).log().mean()  # noqa: E731
+    logged = lambda x, labels: -x.gather(1, labels[:, None]).log().mean()
     yield Row("MultinomialLogisticLoss", [scores, labels], logged, lowest=0.1)
-    hinge = lambda x, y: (1 + x.scatter(1, y[:, None], -1, reduce="multiply")).relu().sum() / count  # noqa: E731
+    hinge = lambda x, y: (
+        (1 + x * torch.ones_like(x).scatter_(1, y[:, None], -1)).relu().sum() / count
+    )
     yield Row("HingeLoss", [scores, labels], hinge)
     for kind, peer, targets in [
         ("SigmoidCrossEntropyLoss", fn.binary_cross_entropy_with_logits, RANDOM.random(scores)),
@@ -239,9 +241,9 @@ def _losses(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
         return torch.where(is_alike != 0, distance, (1 - distance).relu()).square().mean() / 2
 
     yield Row("ContrastiveLoss", [scores, scores, labels % 2.0], contrastive)
-    hits = lambda x, labels: (x.argmax(1) == labels).float().mean()  # noqa: E731
+    hits = lambda x, labels: (x.argmax(1) == labels).float().mean()
     yield Row("Accuracy", [scores, labels], hits, has_backward=False)
-    best = lambda x: x.topk(5)[1]  # noqa: E731
+    best = lambda x: x.topk(5)[1]
     yield Row("ArgMax", [scores], best, "argmax_param { top_k: 5 }", "top 5", has_backward=False)
     yield Row(
         "ArgMax",

@@ -75,7 +75,7 @@ def _select_conv(value: Value, flops: int) -> Value:
 
     if inputs == 1 and groups > 1:
         return using(depthwise, repeat(x, 3, outputs // groups), permute(weights, (1, 2, 3, 0)))
-    if (merged := _merge_narrow_groups(value)) is not value:
+    if weights.is_constant and (merged := _merge_narrow_groups(value)) is not value:
         return _select_conv(merged, flops)
     if _is_worth_unstriding(value):
         return _select_conv(_unstrided(value), flops)

@@ -44,8 +44,17 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
     scratch, masks_at = rows * POINTER, 0
     if call.value.attributes["skips_zeros"]:
         scratch, masks_at = scratch + ceil_div(rows, tile_rows) * len(segments) * POINTER, scratch
+    streams_input = panels.total == sweeps == 1
     bound = core().direct(
-        window, clamp_of(call), panels._asdict(), blocks, table, sweeps, tile_rows, masks_at
+        window,
+        clamp_of(call),
+        panels._asdict(),
+        blocks,
+        table,
+        sweeps,
+        tile_rows,
+        masks_at,
+        streams_input,
     )
     yield Step(bound, blocks * panels.total, [call.out, *call.operands], scratch)
 

@@ -48,20 +48,15 @@ cdef void interleave_three(
             out[3 * pixel + colour] = source[colour * pitch + pixel]
 
 
-cdef void copy_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
-    """Operands: out, source. An absent source is all zeros."""
-    cdef Block block = block_at(<const Walk*>p, operands, item)
+cdef inline void copy_plane(const Block* block) noexcept nogil:
     cdef Py_ssize_t out_step = block.column_strides[0], step = block.column_strides[1], row, i
-    cdef float zero = 0
     cdef float* out
     cdef const float* source
-    if operands[1] == NULL:
-        block.start[1] = &zero
     if out_step == 1 and step > 1 and block.row_strides[1] == 1:
         if block.columns == block.row_strides[0] == 3:
             interleave_three(block.start[0], block.start[1], step, block.rows)
         else:
-            copy_transposed(&block)
+            copy_transposed(block)
         return
     for row in range(block.rows):
         out = block.start[0] + row * block.row_strides[0]
@@ -73,6 +68,21 @@ cdef void copy_item(const void* p, float** operands, Py_ssize_t item, Worker* _)
         else:
             for i in range(block.columns):
                 out[i * out_step] = source[i * step]
+
+
+cdef void copy_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
+    """Operands: out, source. An absent source is all zeros."""
+    cdef const Walk* walk = <const Walk*>p
+    cdef Block block = block_at(walk, operands, item)
+    cdef Py_ssize_t plane
+    cdef float zero = 0
+    if operands[1] == NULL:
+        block.start[1] = &zero
+    for plane in range(block.planes):
+        if plane:
+            block.start[0] += walk.axes[2].strides[0]
+            block.start[1] += walk.axes[2].strides[1]
+        copy_plane(&block)
 
 
 def copy(list axes):

@@ -12,7 +12,7 @@ from hybridnet.primitives.sequence import copy_sequence
 
 def copy_steps(out: View, source: View | None) -> Iterator[Step]:
     if out.size:
-        axes, items = walk(out, [source])
+        axes, items = walk(out, [source], in_planes=True)
         yield Step(core().copy(axes), items, [out, source])
 
 

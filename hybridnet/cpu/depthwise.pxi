@@ -16,6 +16,7 @@ cdef struct OutputRun:
     const float** inputs
     const float* weights
     float* out
+    const float* next_row  # Of the input, which the next item will be the first to read.
     Py_ssize_t pixels
     Epilogue epilogue
 
@@ -52,6 +53,8 @@ cdef inline void depthwise_run(
     cdef int i, tap, pixel
     for i in range(RUN_PIXELS):
         sums[i] = load_bias(&run.epilogue, c, n)
+        prefetch_l2(run.out + (w.out_width + i) * w.out_pitch + c)
+        prefetch_l2(run.next_row + i * stride * w.channels + c)
     if taps:
         for _ in range(taps):
             for tap in range(taps):
@@ -98,6 +101,7 @@ cdef inline void depthwise_row(
         run.pixels = min(w.out_width - column, <Py_ssize_t>RUN_PIXELS)
         run.out = operands[0] + pixel * w.out_pitch
         run.epilogue.residual = optional(operands[4], pixel * w.channels)
+        run.next_row = image + ((top + w.kernel[0]) * w.width + column * stride) * w.channels
         point_at_run(
             run.inputs, &w, image, scratch, top, column * w.stride[1] - w.pad[1], taps, stride
         )

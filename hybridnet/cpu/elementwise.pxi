@@ -9,6 +9,7 @@ cdef struct Link:
     float a, b  # The op's attributes, in the order of their names.
     # Its result and x, y and z: an operand of the step, a block of scratch after those, or -1.
     int places[4]
+    int fetches[2]  # Operands of the step, or -1.
 
 cdef struct Chain:
     Walk walk
@@ -19,8 +20,16 @@ cdef struct Chain:
 ctypedef vec (*Formula)(vec x, vec y, vec z, float a, float b) noexcept nogil
 
 
-cdef inline void map_formula(Formula formula, const Block* block, float a, float b) noexcept nogil:
-    """The output's columns are contiguous; an input's are that, or one value repeated."""
+cdef inline void map_formula(
+    Formula formula, const Block* block, const Link* link, const float** ahead
+) noexcept nogil:
+    """The output's columns are contiguous; an input's are that, or one value repeated.
+
+    Two operands' next blocks are fetched meanwhile, or memory would stand idle in most links.
+    """
+    cdef const float* first_ahead = ahead[0]
+    cdef const float* second_ahead = ahead[1]
+    cdef float a = link.a, b = link.b
     cdef vec repeated[3]
     cdef const float* inputs[3]
     cdef Py_ssize_t steps[3]
@@ -38,6 +47,9 @@ cdef inline void map_formula(Formula formula, const Block* block, float a, float
             vstore(out + i, formula(vload(inputs[0]), vload(inputs[1]), vload(inputs[2]), a, b))
             for j in range(3):
                 inputs[j] += steps[j]
+            prefetch_l2(first_ahead + i)
+            prefetch_l2(second_ahead + i)
+        first_ahead, second_ahead = first_ahead + columns, second_ahead + columns
         if rest:
             vstore_n(out + columns - rest, formula(
                 vload_n(inputs[0], rest), vload_n(inputs[1], rest), vload_n(inputs[2], rest), a, b
@@ -124,6 +136,10 @@ cdef inline vec power(vec x, vec _y, vec _z, float exponent, float _b) noexcept 
     return size if floorf(exponent / 2) == exponent / 2 else vif_less(x, vzero(), -size, size)
 
 
+cdef inline vec times_parabola(vec x, vec y, vec _z, float high, float low) noexcept nogil:
+    return x * (y - vsplat(low)) * (vsplat(high) - y)
+
+
 cdef inline uvec mixed(uvec bits, vec key) noexcept nogil:
     bits += <uvec>vbits(key)
     bits = (bits ^ bits >> 16) * 0x85EBCA6BU
@@ -138,44 +154,46 @@ cdef inline vec scrambled(vec x, vec y, vec z, float _a, float _b) noexcept nogi
 
 FORMULAS = (
     "affine", "prelu", "maximum", "greater", "gate", "standardised", "divide", "divide_no_nan",
-    "absolute", "exp", "log", "sigmoid", "softplus", "tanh", "power", "scrambled",
+    "absolute", "exp", "log", "sigmoid", "softplus", "tanh", "power", "scrambled", "times_parabola",
 )
 
 
-cdef void run_link(const Link* link, const Block* block) noexcept nogil:
+cdef void run_link(const Link* link, const Block* block, const float** ahead) noexcept nogil:
     # Each branch compiles to a loop with its formula inlined.
     if link.formula == 0:
-        map_formula(affine, block, link.a, link.b)
+        map_formula(affine, block, link, ahead)
     elif link.formula == 1:
-        map_formula(prelu, block, link.a, link.b)
+        map_formula(prelu, block, link, ahead)
     elif link.formula == 2:
-        map_formula(maximum, block, link.a, link.b)
+        map_formula(maximum, block, link, ahead)
     elif link.formula == 3:
-        map_formula(greater, block, link.a, link.b)
+        map_formula(greater, block, link, ahead)
     elif link.formula == 4:
-        map_formula(gate, block, link.a, link.b)
+        map_formula(gate, block, link, ahead)
     elif link.formula == 5:
-        map_formula(standardised, block, link.a, link.b)
+        map_formula(standardised, block, link, ahead)
     elif link.formula == 6:
-        map_formula(divide, block, link.a, link.b)
+        map_formula(divide, block, link, ahead)
     elif link.formula == 7:
-        map_formula(divide_no_nan, block, link.a, link.b)
+        map_formula(divide_no_nan, block, link, ahead)
     elif link.formula == 8:
-        map_formula(absolute, block, link.a, link.b)
+        map_formula(absolute, block, link, ahead)
     elif link.formula == 9:
-        map_formula(exponential, block, link.a, link.b)
+        map_formula(exponential, block, link, ahead)
     elif link.formula == 10:
-        map_formula(logarithm, block, link.a, link.b)
+        map_formula(logarithm, block, link, ahead)
     elif link.formula == 11:
-        map_formula(sigmoid, block, link.a, link.b)
+        map_formula(sigmoid, block, link, ahead)
     elif link.formula == 12:
-        map_formula(softplus, block, link.a, link.b)
+        map_formula(softplus, block, link, ahead)
     elif link.formula == 13:
-        map_formula(hyperbolic_tangent, block, link.a, link.b)
+        map_formula(hyperbolic_tangent, block, link, ahead)
     elif link.formula == 14:
-        map_formula(power, block, link.a, link.b)
+        map_formula(power, block, link, ahead)
     elif link.formula == 15:
-        map_formula(scrambled, block, link.a, link.b)
+        map_formula(scrambled, block, link, ahead)
+    elif link.formula == 16:
+        map_formula(times_parabola, block, link, ahead)
 
 
 cdef void chain_item(
@@ -188,6 +206,7 @@ cdef void chain_item(
     cdef Py_ssize_t row_strides[4]
     cdef Py_ssize_t column_strides[4]
     cdef float one = 1, zero = -0.0
+    cdef const float* ahead[2]
     cdef int i, j, place
     block.row_strides, block.column_strides = row_strides, column_strides
     for i in range(chain.length):
@@ -201,17 +220,21 @@ cdef void chain_item(
             else:
                 block.start[j] = worker.scratch + (place - WALK_OPERANDS) * chain.block_size
                 row_strides[j], column_strides[j] = whole.columns, 1
-        run_link(&chain.links[i], &block)
+        for j in range(2):
+            place = chain.links[i].fetches[j]
+            ahead[j] = block.start[0] if place < 0 else whole.start[place] + whole.rows * whole.columns
+        run_link(&chain.links[i], &block, ahead)
 
 
 def chain(list axes, Py_ssize_t block_size, list links):
-    """Links are (formula, attributes, places)."""
+    """Links are (formula, attributes, places, fetches)."""
     cdef Chain op
     if len(links) > MAX_LINKS:
         raise ValueError(f"cannot chain {len(links)} formulas")
     op.walk, op.block_size, op.length = make_walk(axes), block_size, len(links)
-    for i, (name, attributes, places) in enumerate(links):
+    for i, (name, attributes, places, fetches) in enumerate(links):
         op.links[i].formula, op.links[i].places = FORMULAS.index(name), places
+        op.links[i].fetches = fetches
         op.links[i].a, op.links[i].b = ([value for _, value in sorted(attributes)] + [0, 0])[:2]
     return bind(chain_item, &op, sizeof(op))
 

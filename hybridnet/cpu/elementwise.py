@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hybridnet.cpu.packing import L2_FLOATS
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES, walk
 from hybridnet.graph import Value, count_readers, in_order, is_variable, rebuild
@@ -89,7 +90,9 @@ def _chain(call: Call, threads: int) -> Iterator[Step]:
     links = call.value.attributes.get("links") or [Link.of(call.value, 0, *places)]
     blocks = max(0, *(link.places[0] + 1 - core().max_operands for link in links))
     axes, items = walk(call.out, call.operands, ITEM_VALUES // 4 if blocks else ITEM_VALUES)
-    size = aligned(axes[0][1] * axes[1][1])
-    yield Step(
-        core().chain(axes, size, list(links)), items, [call.out, *call.operands], blocks * size
-    )
+    size, operands = aligned(axes[0][1] * axes[1][1]), [call.out, *call.operands]
+    streams = [i for i, x in enumerate(operands) if x and x.size == call.out.size and x.is_dense]
+    streams = streams if blocks and call.out.size > L2_FLOATS // 4 else []
+    fetches = ([*streams[i :: len(links)], -1, -1][:2] for i in reversed(range(len(links))))
+    bound = core().chain(axes, size, [(*link, x) for link, x in zip(links, fetches, strict=True)])
+    yield Step(bound, items, operands, blocks * size)

@@ -19,26 +19,42 @@ cdef inline Py_ssize_t checked(float index, Py_ssize_t length, Worker* worker) n
     return -1
 
 
+cdef inline void gather_each(
+    float* out, const float* x, const float* indices, Py_ssize_t count, Py_ssize_t length,
+    Py_ssize_t inner, Py_ssize_t step, Worker* worker,
+) noexcept nogil:
+    cdef Py_ssize_t i, index
+    for i in range(count):
+        index = checked(indices[i], length, worker)
+        if index >= 0:
+            out[i] = x[index * inner + i * step]
+
+
 cdef void gather_item(
     const void* p, float** operands, Py_ssize_t item, Worker* worker
 ) noexcept nogil:
     cdef Indexing op = (<const Indexing*>p)[0]
-    cdef Py_ssize_t first = share_start(op.outer * op.count, op.items, item), row, i, index
-    cdef Py_ssize_t position = first % op.count
-    cdef const float* x = operands[1] + first // op.count * op.length * op.inner
-    for row in range(first, share_start(op.outer * op.count, op.items, item + 1)):
-        if op.shares_indices:
-            index = checked(operands[2][position], op.length, worker)
-            if index >= 0:
-                copy_run(operands[0] + row * op.inner, x + index * op.inner, op.inner)
+    cdef Py_ssize_t row = share_start(op.outer * op.count, op.items, item), rows, i, index
+    cdef Py_ssize_t end = share_start(op.outer * op.count, op.items, item + 1)
+    cdef const float* x
+    cdef const float* indices
+    cdef float* out
+    while row < end:
+        rows = min(op.count - row % op.count, end - row)
+        out, x = operands[0] + row * op.inner, operands[1] + row // op.count * op.length * op.inner
+        indices = operands[2] + (row % op.count if op.shares_indices else row * op.inner)
+        if op.inner == 1:
+            gather_each(out, x, indices, rows, op.length, 1, 0, worker)
         else:
-            for i in range(op.inner):
-                index = checked(operands[2][row * op.inner + i], op.length, worker)
-                if index >= 0:
-                    operands[0][row * op.inner + i] = x[index * op.inner + i]
-        position += 1
-        if position == op.count:
-            position, x = 0, x + op.length * op.inner
+            for i in range(rows):
+                if op.shares_indices:
+                    index = checked(indices[i], op.length, worker)
+                    copy_run(out, x + max(index, 0) * op.inner, op.inner * (index >= 0))
+                else:
+                    gather_each(out, x, indices + i * op.inner, op.inner, op.length,
+                                op.inner, 1, worker)
+                out += op.inner
+        row += rows
 
 
 cdef inline void scatter_block(

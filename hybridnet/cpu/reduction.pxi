@@ -4,7 +4,7 @@ cdef struct Lines:
     # A strip is one line if `inner` is 1; else it is LANES lines side by side, one to a lane.
     Py_ssize_t length, inner, strips, items
     Py_ssize_t count  # Of the results from each line, for a ranking.
-    bint shares_factors  # For a sum: one line of factors serves all the lines.
+    bint shares_y  # For a sum of products: one line of y serves all the lines of x.
 
 cdef struct Strip:
     Py_ssize_t outer, column
@@ -19,18 +19,22 @@ cdef inline Strip strip_at(const Lines* lines, Py_ssize_t index) noexcept nogil:
     return Strip(index // across, column, lines.length, lines.inner, lines.inner - column, 0)
 
 
-cdef inline vec term_of(
-    const Strip* strip, const float* x, const float* factors, Py_ssize_t i, Py_ssize_t n
-) noexcept nogil:
-    cdef vec value = vload_n(x + i * strip.step, n)
-    return value * vload_n(factors + i * strip.step, n) if factors else value
+cdef struct Terms:
+    const float* x
+    const float* y  # May be absent.
+    vec x_centre, y_centre
 
 
-cdef inline vec sum_strip(const Strip* strip, const float* x, const float* factors) noexcept nogil:
+cdef inline vec term_of(const Terms* terms, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
+    cdef vec term = vload_n(terms.x + at, n) - terms.x_centre
+    return term * (vload_n(terms.y + at, n) - terms.y_centre) if terms.y else term
+
+
+cdef inline vec sum_strip(const Strip* strip, const Terms* terms) noexcept nogil:
     """Sum in two levels, so that a long line loses little precision."""
     cdef vec parts[4]
-    cdef vec total = vzero()
-    cdef Py_ssize_t i = 0, end, whole = strip.vectors - (strip.shrink > 0)
+    cdef vec term, total = vzero()
+    cdef Py_ssize_t i = 0, n, end, whole = strip.vectors - (strip.shrink > 0)
     cdef int j
     while i + 4 <= whole:
         end = min(i + 256, whole)
@@ -38,19 +42,27 @@ cdef inline vec sum_strip(const Strip* strip, const float* x, const float* facto
             parts[j] = vzero()
         while i + 4 <= end:
             for j in range(4):
-                parts[j] += term_of(strip, x, factors, i + j, strip.width)
+                parts[j] += term_of(terms, (i + j) * strip.step, strip.width)
             i += 4
         total += (parts[0] + parts[1]) + (parts[2] + parts[3])
     for i in range(i, strip.vectors):
-        total += term_of(strip, x, factors, i, strip.width - i * strip.shrink)
+        n = strip.width - i * strip.shrink
+        term = term_of(terms, i * strip.step, n)
+        total += vif_less(vlane_numbers(), vsplat(n), term, vzero())
     return vsum_of_lanes(total) if strip.shrink else total
 
 
+cdef inline vec centre_of(const Strip* strip, const float* centres, Py_ssize_t at) noexcept nogil:
+    if centres == NULL:
+        return vzero()
+    return vsplat(centres[at]) if strip.shrink else vload_n(centres + at, strip.width)
+
+
 cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
-    """Operands: out, x, and perhaps factors."""
+    """Operands: out, x, and perhaps y and the centres of both."""
     cdef const Lines* lines = <const Lines*>p
-    cdef const float* factors
     cdef Strip strip
+    cdef Terms terms
     cdef Py_ssize_t index, at
     for index in range(
         share_start(lines.strips, lines.items, item),
@@ -58,12 +70,11 @@ cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) 
     ):
         strip = strip_at(lines, index)
         at = strip.outer * lines.length * lines.inner + strip.column
-        factors = optional(operands[2], 0 if lines.shares_factors else at)
-        vstore_n(
-            operands[0] + strip.outer * lines.inner + strip.column,
-            sum_strip(&strip, operands[1] + at, factors),
-            lines.inner - strip.column,
-        )
+        terms.x, terms.y = operands[1] + at, optional(operands[2], 0 if lines.shares_y else at)
+        at = strip.outer * lines.inner + strip.column
+        terms.x_centre = centre_of(&strip, operands[3], at)
+        terms.y_centre = centre_of(&strip, operands[4], at)
+        vstore_n(operands[0] + at, sum_strip(&strip, &terms), lines.inner - strip.column)
 
 
 cdef inline void softmax_strip(const Strip* strip, float* out, const float* x) noexcept nogil:

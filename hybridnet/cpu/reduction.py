@@ -27,7 +27,7 @@ def _along_axis(call: Call, threads: int) -> Iterator[Step]:
     strip_values = max(length * min(inner, core().lanes), core().lanes)
     items = min(strips, 1 + strips * strip_values // ITEM_VALUES)
     lines = {"length": length, "inner": inner, "strips": strips, "items": items}
-    lines |= {"count": call.out.shape[axis], "shares_factors": op is dot}
+    lines |= {"count": call.out.shape[axis], "shares_y": op is dot}
     assert op is not None
     bind = getattr(core(), "reduce_sum" if op is dot else op.name)
     yield Step(bind(lines), items, [call.out, *call.operands])

@@ -90,6 +90,9 @@ cdef inline void multiply_tiles(Product* p, Py_ssize_t tiles, int rows, int vect
             value = load_bias(&p.epilogue, v * LANES, last if v == vectors - 1 else LANES)
             for r in range(rows):
                 sums[r][v] = value
+        for r in range(rows):
+            for v from 0 <= v < vectors * LANES by LINE:
+                prefetch_l2(p.out + r * p.out_pitch + v)
         weights = p.weights
         for s in range(p.segment_count):
             for r in range(rows):

@@ -1,4 +1,4 @@
-# Walking up to eight strided operands of one shape. An item is a block of the last two axes.
+# Walking up to eight strided operands of one shape. An item is a block of the innermost axes.
 
 cdef enum:
     WALK_AXES = 8
@@ -14,7 +14,7 @@ cdef struct Walk:
     WalkAxis axes[WALK_AXES]  # Innermost first: columns, rows, then the rest.
 
 cdef struct Block:
-    Py_ssize_t rows, columns
+    Py_ssize_t planes, rows, columns  # Only copies have more than one plane.
     float* start[WALK_OPERANDS]
     const Py_ssize_t* row_strides
     const Py_ssize_t* column_strides
@@ -39,7 +39,7 @@ cdef inline Block block_at(const Walk* walk, float** operands, Py_ssize_t item) 
     cdef int i, j
     for j in range(WALK_OPERANDS):
         block.start[j] = operands[j]
-    block.rows = block.columns = 0
+    block.planes = block.rows = block.columns = 1
     for i in range(walk.rank):
         axis = &walk.axes[i]
         blocks = (axis.size + axis.block - 1) // axis.block
@@ -51,6 +51,8 @@ cdef inline Block block_at(const Walk* walk, float** operands, Py_ssize_t item) 
             block.columns = min(axis.block, axis.size - position)
         elif i == 1:
             block.rows = min(axis.block, axis.size - position)
+        elif i == 2:
+            block.planes = min(axis.block, axis.size - position)
     block.column_strides = &walk.axes[0].strides[0]
     block.row_strides = &walk.axes[1].strides[0]
     return block

@@ -81,6 +81,7 @@ FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
     elementwise.softplus: lambda x, y, z, p: softplus(x),
     elementwise.tanh: lambda x, y, z, p: language.tanh(x),
     elementwise.power: lambda x, y, z, p: language.power(x, p.exponent),
+    elementwise.times_parabola: lambda x, y, z, p: x * (y - p.low) * (p.high - y),
     elementwise.scrambled: lambda x, y, z, p: scrambled(x, y, z),
     rounded_to_tf32: lambda x, y, z, p: language.to_tf32(x),
 }

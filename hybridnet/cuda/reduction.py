@@ -41,7 +41,9 @@ class Lines(NamedTuple):
     length: int
     inner: Divisor
     results: int  # From each line.
-    has_factors: bool
+    has_y: bool  # These are for a sum.
+    has_x_centre: bool
+    has_y_centre: bool
 
 
 @device_function
@@ -63,17 +65,19 @@ def along_lines(is_softmax: bool, team: int) -> Kernel:
     share = team // _GATHERERS
 
     def reduce_lines(operands: Operands, p: Lines) -> None:
-        out, x = operands[0], operands[1]
+        out, x, y, x_centres, y_centres = operands
         parts = cuda.shared.array(_PARTS, float32)
         line, member = cuda.grid(1) // team, cuda.threadIdx.x % team
         outer, column = divide(int32(line), p.inner)
         start, length = outer * p.length * p.inner.value + column, p.length * (line < p.total)
         peak = result = ZERO
+        x_centre = x_centres[line] if p.has_x_centre and length else ZERO
+        y_centre = y_centres[line] if p.has_y_centre and length else ZERO
         for sweep in range(0 if is_softmax else 1, 2):  # The largest value, and then the sum.
             result = ZERO if sweep else -INFINITY
             for i in range(member, length, team):
                 at = int32(start + i * p.inner.value)
-                value = x[at] * operands[-1][at] if p.has_factors else x[at]
+                value = (x[at] - x_centre) * (y[at] - y_centre) if p.has_y else x[at] - x_centre
                 value = language.exp(value - peak) if is_softmax and sweep else value
                 result = combine(result, value, sweep == 1)
             if team > 1:
@@ -104,8 +108,10 @@ def longest_sum(outer: int, inner: int) -> int:
 def _lines(call: Call) -> Lines:
     (axis,) = call.value.attributes.get("axes") or [call.value.attributes["axis"]]
     outer, length, inner = lines_of(call.value.operands[0].shape, axis)
-    has_factors = len(call.value.inputs) == 2
-    return Lines(outer * inner, length, Divisor.of(inner), call.out.shape[axis], has_factors)
+    y, x_centre, y_centre = (x is not None for x in [*call.operands, None, None, None][1:4])
+    return Lines(
+        outer * inner, length, Divisor.of(inner), call.out.shape[axis], y, x_centre, y_centre
+    )
 
 
 @kernel(reduction.reduce_sum, reduction.softmax)
@@ -114,7 +120,8 @@ def _along_axis(call: Call, setting: Setting) -> Iterator[Launch]:
     # Many lines side by side are read best with a thread each.
     team = THREADS if lines.length >= _LONG_LINE and lines.inner.value < _WARP else 1
     function = along_lines(call.value.op is reduction.softmax, team)
-    yield Launch(function, ceil_div(lines.total * team, THREADS), [call.out, *call.operands], lines)
+    operands = [call.out, *call.operands, None, None, None][:5]
+    yield Launch(function, ceil_div(lines.total * team, THREADS), operands, lines)
 
 
 @device_function

@@ -70,9 +70,9 @@ _RULES: dict[Op, Rule] = {
     ew.absolute: lambda dy, y, x: [scale_shift(dy, _sign(x))],
     ew.exp: lambda dy, y, x: [scale_shift(dy, y)],
     ew.log: lambda dy, y, x: [ew.divide(dy, x)],
-    ew.sigmoid: lambda dy, y, x: [scale_shift(scale_shift(dy, y), scale_shift(y, -1, 1))],
+    ew.sigmoid: lambda dy, y, x: [ew.times_parabola(dy, y, low=0, high=1)],
     ew.softplus: lambda dy, y, x: [scale_shift(dy, ew.sigmoid(x))],
-    ew.tanh: lambda dy, y, x: [scale_shift(dy, scale_shift(scale_shift(y, -1), y, 1))],
+    ew.tanh: lambda dy, y, x: [ew.times_parabola(dy, y, low=-1, high=1)],
     ew.power: _power,
 }
 

@@ -64,7 +64,14 @@ def _copy_sequence(
     placed: Ranges,
     shape: Shape,
 ) -> list[Value | None]:
+    window = dy
+    if dy.op is copy_sequence and dy.operands[1] and _are_apart(placed, dy.attributes["placed"]):
+        window = dy.operands[1]  # A later copy took nothing from this one.
     return [
-        source and copy_sequence(dy, None, taken=placed, placed=taken, shape=source.shape),
+        source and copy_sequence(window, None, taken=placed, placed=taken, shape=source.shape),
         copy_sequence(None, dy, taken=placed, placed=placed, shape=shape),
     ]
+
+
+def _are_apart(first: Ranges, second: Ranges) -> bool:
+    return any(a.stop <= b.start or b.stop <= a.start for a, b in zip(first, second, strict=True))

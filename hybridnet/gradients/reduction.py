@@ -8,24 +8,17 @@ from hybridnet.primitives import pooling, reduction, regions
 from hybridnet.primitives.elementwise import divide, power, scale_shift, subtract
 from hybridnet.primitives.movement import broadcast
 from hybridnet.primitives.reduction import sum_over, window_sum
-from hybridnet.tensor import Shape
 
 _RULES: dict[Op, Rule] = {
     reduction.top_k: no_gradient,
     pooling.pool_positions: no_gradient,
+    reduction.reduce_sum: lambda dy, y, x, *absent, axes: [broadcast(dy, x.shape)],
     window_sum: lambda dy, y, x, window: [window_sum(dy, window=window)],
     reduction.softmax: lambda dy, y, x, axis: [
         scale_shift(subtract(dy, sum_over(scale_shift(dy, y), [axis])), y)
     ],
 }
 rules.update(_RULES)
-
-
-@gradient_of(reduction.reduce_sum)
-def _sum(dy: Value, _: Value, x: Value, factors: Value | None, *, axes: Shape) -> list[Value]:
-    if factors is None:
-        return [broadcast(dy, x.shape)]
-    return [scale_shift(factors, dy), scale_shift(x, dy)]
 
 
 @gradient_of(reduction.lrn)

@@ -4,15 +4,12 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from hybridnet.formats import schema
 from hybridnet.graph import Value
-from hybridnet.layers.base import NONE, SOME, TWO, Diffs, Gradients, GraphLayer, axis_of
+from hybridnet.layers.base import NONE, SOME, TWO, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
-from hybridnet.primitives.indexing import gathered
-from hybridnet.primitives.movement import along, broadcast, concat, constant, permute, reshape, take
+from hybridnet.primitives.movement import broadcast, concat, permute, reshape, take
 from hybridnet.tensor import Shape
 
 
@@ -174,14 +171,5 @@ class ShuffleChannel(GraphLayer):
         require(
             groups and channels % groups == 0, f"group {groups} must divide {channels} channels."
         )
-        return _dealt(x, groups)
-
-    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
-        (x,), (dy,) = bottom, diffs
-        return {x: _dealt(dy, x.shape[1] // self.param.group)} if dy and x.size else {}
-
-
-def _dealt(x: Value, groups: int) -> Value:
-    """By index and not by reshaping, which would tie it to one order of the axes."""
-    sources = np.arange(x.shape[1]).reshape(groups, -1).T.ravel()
-    return gathered(x, along(constant(sources), x, 1), axis=1)
+        grouped = reshape(x, (x.shape[0], groups, channels // groups, math.prod(x.shape[2:])))
+        return reshape(permute(grouped, (0, 2, 1, 3)), x.shape)

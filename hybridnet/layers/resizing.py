@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybridnet.graph import Value
-from hybridnet.layers.base import GraphLayer, require_one_shape
+from hybridnet.layers.base import Diffs, Gradients, GraphLayer, require_one_shape
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
+from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.indexing import Taps, resampled, scattered
 from hybridnet.primitives.movement import broadcast, channels_first, channels_last, reshape
+from hybridnet.primitives.pooling import pool
 from hybridnet.tensor import Shape
 
 
@@ -25,6 +27,15 @@ class Upsample(GraphLayer):
     def forward(self, bottom: Sequence[Value]) -> Value:
         x = channels_last(bottom[0])
         return self._unpooled(*bottom) if bottom[1:] else self._repeated(x)
+
+    def backward(self, bottom: Sequence[Value], top: Sequence[Value], diffs: Diffs) -> Gradients:
+        if bottom[1:] or diffs[0] is None or not bottom[0].size:
+            return super().backward(bottom, top, diffs)
+        side, size = (self.param.scale,) * 2, bottom[0].shape[2:]  # One pass where sums take two.
+        means = pool(
+            channels_last(diffs[0]), kernel=side, stride=side, pad=(0,) * 4, size=size, average=True
+        )
+        return {bottom[0]: channels_first(scale_shift(means, math.prod(side)))}
 
     def _repeated(self, x: Value) -> Value:
         (batch, height, width, channels), scale = x.shape, self.param.scale

@@ -9,7 +9,7 @@ from hybridnet.layers import GraphLayer
 from hybridnet.net.flow import BackwardStage, Flow
 from hybridnet.net.structure import Diff, Structure
 from hybridnet.net.trace import Recording, Trace
-from hybridnet.plan.rewrite import final_permutations
+from hybridnet.plan.layout import final_permutations
 from hybridnet.primitives.movement import permute, permuted, reshape, reshaped, unpermute
 from hybridnet.storage import Storage
 from hybridnet.tensor import Shape

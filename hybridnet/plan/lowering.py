@@ -11,9 +11,8 @@ from hybridnet.graph import Op, Strides, Value
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.schedule import Call, View
 from hybridnet.primitives.convolution import RESIDUAL, conv
-from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.indexing import scattered
-from hybridnet.primitives.movement import Ranges, constant, reshape, stretched_strides
+from hybridnet.primitives.movement import Ranges, broadcast, constant, reshape, stretched_strides
 from hybridnet.primitives.reduction import reduce_sum
 from hybridnet.tensor import Shape
 
@@ -67,7 +66,7 @@ def as_line_sums(value: Value, longest: Callable[[int, int], int]) -> Value:
 
     A line of more than ``longest(outer, inner)`` is summed in pieces first, to share the work out.
     """
-    (x, factors), axes = value.operands, value.attributes["axes"]
+    (x, y, *centres), axes = value.operands, value.attributes["axes"]
     spanning = [(size, axis in axes) for axis, size in enumerate(x.shape) if size != 1]
     runs = [
         (math.prod(size for size, _ in run), is_summed)
@@ -76,17 +75,25 @@ def as_line_sums(value: Value, longest: Callable[[int, int], int]) -> Value:
     inner = 1
     while runs:
         length, is_summed = runs.pop()
-        outer = math.prod(size for size, _ in runs)
+        outer = [size for size, _ in runs]
         while is_summed and length != 1:
-            most = longest(outer, inner)
+            most = longest(math.prod(outer), inner)
             pieces = range(most, most // 8, -1) if length > 2 * most else ()
             piece = next((n for n in pieces if length % n == 0), length)
             length = length // piece if piece else 1
-            lines = (outer * length, piece, inner)
-            x = reduce_sum(reshape(x, lines), factors and reshape(factors, lines), axes=(1,))
-            factors = None
+            lines, kept = math.prod(outer) * length, [1 if summed else n for n, summed in runs]
+            centres = [
+                c and broadcast(reshape(c, (*kept, 1, inner)), (*outer, length, inner))
+                for c in centres
+            ]
+            x = reduce_sum(
+                *(term and reshape(term, (lines, piece, inner)) for term in (x, y)),
+                *(centre and reshape(centre, (lines, 1, inner)) for centre in centres),
+                axes=(1,),
+            )
+            y, centres = None, [None, None]
         inner *= length
-    return reshape(scale_shift(x, factors or 1), value.shape)
+    return reshape(x, value.shape)
 
 
 tabled_resampling = backend_op("resampled")  # Its operands are x and the table of taps.

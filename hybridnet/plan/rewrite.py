@@ -3,76 +3,31 @@
 from collections.abc import Callable, Sequence
 
 from hybridnet.graph import Value, rewrite
+from hybridnet.plan.layout import sink_permutation
+from hybridnet.plan.sums import absorb_into_sum
 from hybridnet.primitives import movement
 from hybridnet.primitives.convolution import RESIDUAL, conv, linear
 from hybridnet.primitives.elementwise import UNBOUNDED, affine, prelu, scale_shift
-from hybridnet.primitives.movement import padded, permute, permuted, sliced, unpermute
-from hybridnet.primitives.reduction import reduce_sum
+from hybridnet.primitives.movement import sliced
 
 IsPrivate = Callable[[Value], bool]
 
 
 def optimise(outputs: Sequence[Value]) -> list[Value]:
-    for rule in (_sink_permutation, _fuse, _split_off_subsampling, _hoist_subsampling):
+    for rule in (
+        sink_permutation,
+        absorb_into_sum,
+        _fuse,
+        _split_off_subsampling,
+        _hoist_subsampling,
+    ):
         outputs = rewrite(outputs, rule)
     return list(outputs)
 
 
-def final_permutations(values: Sequence[Value]) -> list[Sequence[int]]:
-    """Return the permutation that a plan would apply to each value only in order to store it."""
-    return [
-        x.attributes["order"] if x.op is permuted else range(len(x.shape))
-        for x in rewrite(values, _sink_permutation)
-    ]
-
-
-def _sink_permutation(value: Value, _: IsPrivate) -> Value:
-    """Move a permutation past an op that does not mind it, until it meets its inverse.
-
-    Layers permute to channels-last and back round each convolution. This is what keeps the
-    activations channels-last in between.
-    """
-    assert value.op is not None
-    if value.op is permuted:
-        return permute(value.operands[0], value.attributes["order"])
-    if value.op is movement.reshaped:
-        return movement.reshape(value.operands[0], value.shape)
-    if not (value.op.elementwise or value.op.along_axis or value.op in (sliced, padded)):
-        return value
-    moved = [x for x in value.inputs if x.op is permuted and not x.is_constant]
-    if not moved or (largest := max(moved, key=lambda x: x.size)).size * 4 < _largest_size(value):
-        return value
-    order = largest.attributes["order"]
-    changes = {}
-    for name, old in value.attributes.items():
-        if name in ("ranges", "margins"):
-            changes[name] = tuple(old[order.index(axis)] for axis in range(len(order)))
-        elif name in ("axis", "axes"):
-            changes[name] = order[old] if name == "axis" else tuple(sorted(order[i] for i in old))
-    operands = [x and _unpermuted(x, order) for x in value.operands]
-    return permute(value.replace(*operands, **changes), order)
-
-
-def _unpermuted(x: Value, order: Sequence[int]) -> Value:
-    """What is spread out from small operands, as noise is, can as well be spread in that order."""
-    if x.op is not None and x.op.elementwise and all(y.size < x.size for y in x.inputs):
-        return x.replace(*(y and unpermute(y, order) for y in x.operands))
-    return unpermute(x, order)
-
-
-def _largest_size(value: Value) -> int:
-    return max(x.size for x in value.inputs if not x.is_constant)
-
-
 def _fuse(value: Value, is_private: IsPrivate) -> Value:
-    """Absorb an affine op or a leaky ReLU into the op before it, and a product into its sum."""
-    if value.op is reduce_sum:
-        term, factors = value.operands
-        if factors is None and term.op is affine and is_private(term) and _is_open(term):
-            x, factors, shift = term.operands
-            if shift is None and factors is not None and factors.shape == x.shape:
-                return value.replace(x, factors)
-    elif value.op is prelu:
+    """Absorb an affine op or a leaky ReLU into the op that produces its input."""
+    if value.op is prelu:
         x, slope = value.inputs
         if x.op in (conv, linear) and is_private(x) and _is_open(x) and _is_per_channel(slope, x):
             return x.replace(*x.operands[:-1], _as_vector(slope, x))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hybridnet.graph import Strides, Value, count_readers, in_order
 from hybridnet.primitives.movement import Ranges, copied, dense_strides, joined, permuted, reshaped
+from hybridnet.primitives.sequence import copy_sequence
 from hybridnet.tensor import Shape
 
 ARENA = 0  # The slot of the arena. Inputs follow it, then outputs, then constants.
@@ -118,7 +119,7 @@ class Schedule:
     def _find_destinations(
         self, computed: list[Value], outputs: Sequence[Value], results: list[View]
     ) -> dict[Value, View]:
-        """Find the values that can be written straight to an output or into a concatenation."""
+        """Find the values that can be written straight to an output or into a larger whole."""
         destinations: dict[Value, View] = {}
         for value, result in zip(outputs, results, strict=True):
             while value not in self._views and _keeps_memory_order(value):
@@ -129,6 +130,9 @@ class Schedule:
 
         readers = count_readers(computed, outputs)
         for join in reversed(computed):
+            rest = join.operands[1] if join.op is copy_sequence else None
+            if rest and rest.op is copy_sequence and readers[rest] == 1 and rest not in self._views:
+                destinations[rest] = destinations.setdefault(join, View.dense(join.shape))
             if join.op is not joined:
                 continue
             whole = destinations.setdefault(join, View.dense(join.shape))

@@ -107,6 +107,12 @@ def power(x: Array, *, exponent: float) -> Array:
 
 
 @_elementwise
+def times_parabola(x: Array, y: Array, *, low: float, high: float) -> Array:
+    """The slope of a sigmoid or a tanh is a parabola in its result, with roots at its bounds."""
+    return np.asarray(x * (y - low) * (high - y))
+
+
+@_elementwise
 def scrambled(x: Array, y: Array, z: Array) -> Array:
     """A hash of the bits of three floats, as a value strictly between 0 and 1."""
     first, second, bits = (np.array(a, np.float32, ndmin=1).view(np.uint32) for a in (x, y, z))

@@ -18,16 +18,23 @@ def _same(x: Shape, *, axis: int) -> Shape:
     return x
 
 
-def _summed(x: Shape, factors: Shape | None, *, axes: Shape) -> Shape:
-    require(factors in (None, x), f"the shapes {x} and {factors} do not match.")
-    require(set(axes) <= set(range(len(x))), f"{x} does not have the axes {axes}.")
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x))
+def _summed(x: Shape, y: Shape | None, *centres: Shape | None, axes: Shape) -> Shape:
+    spanning = {axis for axis, size in enumerate(x) if size != 1}
+    require(axes and set(axes) <= spanning, f"{x} has nothing to sum along the axes {axes}.")
+    out = tuple(1 if axis in axes else size for axis, size in enumerate(x))
+    require(y in (None, x) and {*centres} <= {None, out}, f"{x}, {y} and {centres} do not match.")
+    return out
 
 
 @op(_summed, along_axis=True)
-def reduce_sum(x: Array, factors: Array | None, *, axes: Shape) -> Array:
-    """The axes stay, with size 1."""
-    return np.asarray((x if factors is None else x * factors).sum(axes, keepdims=True))
+def reduce_sum(
+    x: Array, y: Array | None, x_centre: Array | None, y_centre: Array | None, *, axes: Shape
+) -> Array:
+    """The sum of (x - x_centre) * (y - y_centre). The axes stay, with size 1."""
+    terms = x if x_centre is None else x - x_centre
+    if y is not None:
+        terms = terms * (y if y_centre is None else y - y_centre)
+    return np.asarray(terms.sum(axes, keepdims=True))
 
 
 def _ranked(x: Shape, *, axis: int, count: int) -> Shape:
@@ -69,7 +76,7 @@ def lrn(x: Array, *, window: int, alpha: float, beta: float, k: float) -> Array:
 
 def sum_over(x: Value, axes: Iterable[int]) -> Value:
     wanted = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
-    return reduce_sum(x, None, axes=wanted) if wanted else x
+    return reduce_sum(x, None, None, None, axes=wanted) if wanted else x
 
 
 def mean_over(x: Value, axes: Iterable[int]) -> Value:

@@ -188,6 +188,7 @@ def elementwise():
     yield bound(ew.gate, (21,), np.arange(-10, 11), None, low=0, high=6)
     yield bound(ew.divide, (21,), np.arange(1, 22))
     yield bound(ew.scrambled, (9, 1), (1, 1), (9, 37), tolerance=0)
+    yield bound(ew.times_parabola, (35,), (35,), low=-1, high=2)
     yield bound(ew.softplus, np.linspace(-30, -12, 50))
     for shape in [(3, 5), (2, 70, 67)]:
         yield Case(f"chain{shape}", long_chain, (shape,) * 9 + ((*shape[:-1], 1),))
@@ -209,13 +210,15 @@ def elementwise():
 
 
 def reductions():
-    for shape, axis in [((1,), 0), ((3, 1001), 1), ((5, 7, 19), 1), ((300, 2, 3), 0), ((70, 2), 1)]:
-        yield bound(reduction.reduce_sum, shape, None, axes=(axis,))
+    for shape, axis in [((2,), 0), ((3, 1001), 1), ((5, 7, 19), 1), ((300, 2, 3), 0), ((70, 2), 1)]:
+        yield bound(reduction.reduce_sum, shape, None, None, None, axes=(axis,))
         yield bound(reduction.top_k, whole_numbers(9, *shape), axis=axis, count=min(shape[axis], 4))
         yield bound(reduction.softmax, shape, axis=axis)
-    for shape, axes in [((4, 3, 5, 6), (0, 2, 3)), ((20, 30, 35), (0, 1)), ((2, 9000), (0, 1))]:
-        yield bound(reduction.reduce_sum, shape, shape, axes=axes, tolerance=1e-5)
-    yield bound(reduction.reduce_sum, (3, 0, 5), None, axes=(1,))
+    for shape, axes in [((4, 3, 5, 6), (0, 2, 3)), ((20, 30, 35), (0, 1)), ((2, 20_010), (0, 1))]:
+        out = reduction.reduce_sum.shape(shape, None, axes=axes)
+        for centres in [(None, None), (out, out)]:
+            yield bound(reduction.reduce_sum, shape, shape, *centres, axes=axes, tolerance=1e-5)
+    yield bound(reduction.reduce_sum, (3, 0, 5), None, None, None, axes=(1,))
     yield bound(reduction.top_k, np.array([1, -np.inf, np.nan, np.inf, 1]), axis=0, count=5)
     yield bound(reduction.window_sum, (3, 37), window=5)
     yield bound(reduction.softmax, np.linspace(-1e4, 1e4, 42).reshape(2, 21), axis=1)

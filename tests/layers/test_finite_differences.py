@@ -227,5 +227,5 @@ def test_every_layer_type_is_checked():
 
 
 def test_every_op_that_layers_record_has_a_rule():
-    only_in_gradients = {"pool_gradient", "roi_pool_gradient", "tap_products"}
+    only_in_gradients = {"pool_gradient", "roi_pool_gradient", "tap_products", "times_parabola"}
     assert {op.name for op in rules} == set(registry) - only_in_gradients
