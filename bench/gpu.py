@@ -18,7 +18,7 @@ from bench import nets, pytorch
 from bench.graph import INPUT, OUTPUT, Array, Graph
 
 DEVICE = "cuda:0"
-ROUNDS, CALLS = 5, 10
+ROUNDS = 5
 # On log-probabilities, against PyTorch in float32.
 TOLERANCES = {"fp32": 1e-3, "tf32": 5e-2, "bf16": 5e-1}
 
@@ -54,11 +54,12 @@ def pytorch_runs(net: Graph, images: Array, precision: str) -> tuple[Run, Run]:
 def race(name: str, net: Graph, files: tuple[Path, Path], batch: int) -> None:
     images = nets.images((batch, *net.input.shape), seed=0)
     expected = np.log(pytorch_runs(net, images, "fp32")[0]()).ravel()
+    calls = max(10, 40 // batch)
     for precision, tolerance in TOLERANCES.items():
         runs = hybridnet_run(files, images, precision), *pytorch_runs(net, images, precision)
         for run in runs:
             np.testing.assert_allclose(np.log(run()).ravel(), expected, 0, tolerance)
-        rounds = [[timeit.timeit(run, number=CALLS) / CALLS for run in runs] for _ in range(ROUNDS)]
+        rounds = [[timeit.timeit(run, number=calls) / calls for run in runs] for _ in range(ROUNDS)]
         ours, eager, graphed = (1e3 * statistics.median(x) for x in zip(*rounds, strict=True))
         print(
             f"| {name} | {batch} | {precision} | {ours:.2f} | {eager:.2f} | {graphed:.2f} "

@@ -9,6 +9,7 @@ from hybridnet.cuda.implicit_gemm import implicit_gemm
 from hybridnet.cuda.packing import in_bf16_pairs, in_fours
 from hybridnet.cuda.reduction import longest_sum, separate_lrn
 from hybridnet.cuda.steps import MOST_VALUES
+from hybridnet.cuda.tile import PAIRED
 from hybridnet.graph import Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.lowering import as_line_sums, computed_by, linear_as_conv, with_table
@@ -20,6 +21,7 @@ from hybridnet.primitives.reduction import lrn, reduce_sum
 _FEW_OUTPUTS = 8  # In a group. Any more, and a tile that is mostly empty is still faster.
 _FEW_PIXELS = 4
 _FEWEST_PATCHES = 32  # Any fewer, and reading Winograd's larger weights takes the time saved.
+_FEWEST_USES, _WORTH_A_LAUNCH = 512, 1.5e9  # Products of one activation, and in all.
 _FEWEST_PRODUCTS = 28  # For each value that Winograd transforms.
 
 
@@ -47,12 +49,25 @@ def _select_conv(value: Value, precision: str) -> Value:
     x, weights = in_fours(x, groups), in_fours(permute(weights, (0, 2, 3, 1)), 1)
     is_dense = kernel == [1, 1] and groups == 1 and x.shape[:3] == value.shape[:3]
     if is_dense and not any(value.attributes["pad"]) and value.size <= _FEW_PIXELS * outputs:
-        return computed_by(gemv, value, x, weights)
+        # Rounding weights that change would take longer than reading them once.
+        is_bf16 = precision == "bf16" and weights.is_constant
+        weights = in_bf16_pairs(weights, 1) if is_bf16 else weights
+        return computed_by(gemv, value, x, weights, is_bf16=is_bf16)
     if precision == "tf32":
         weights = rounded_to_tf32(weights, shape=weights.shape)
     elif precision == "bf16":
-        weights = in_bf16_pairs(weights)
+        weights = in_bf16_pairs(weights, 1)
+        if _suits_pairing(value):
+            x, precision = in_bf16_pairs(x, 3), PAIRED
     return computed_by(implicit_gemm, value, x, weights, precision=precision)
+
+
+def _suits_pairing(value: Value) -> bool:
+    """Whether activations are loaded so often that a pass to halve them first pays."""
+    x, weights = value.operands[:2]
+    products = value.size * math.prod(weights.shape[1:])
+    is_reread = products >= _FEWEST_USES * x.size and weights.shape[2:] != (1, 1)
+    return bool(weights.shape[1] % 16 == 0 and is_reread and products >= _WORTH_A_LAUNCH)
 
 
 def _suits_winograd(value: Value) -> bool:

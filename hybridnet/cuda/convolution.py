@@ -1,6 +1,5 @@
 """The convolutions that are too narrow for tiles: a few outputs to a group, or a few pixels."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,8 +10,10 @@ from hybridnet.cuda.language import (
     ZERO,
     ZEROS,
     Divisor,
+    Float,
     Kernel,
     Operands,
+    Quad,
     add4,
     cuda,
     device_function,
@@ -23,6 +24,7 @@ from hybridnet.cuda.language import (
     specialised,
     store4,
 )
+from hybridnet.cuda.packing import paired_with, unpair4
 from hybridnet.cuda.reduction import gather
 from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
@@ -132,23 +134,30 @@ class Gemv(NamedTuple):
     total: int
     epilogue: Epilogue
     depth: int
+    words: int  # Of one output's weights.
     outputs: Divisor
 
 
+@device_function
+def add_products(total: Float, a: Quad, b: Quad) -> Float:
+    return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
 @specialised
-def dot_products() -> Kernel:
+def dot_products(is_bf16: bool) -> Kernel:
     """A warp for each output value. Memory is the limit, and each weight is read once a pixel."""
 
     def dot_product(operands: Operands, p: Gemv) -> None:
         parts = cuda.shared.array(THREADS, float32)
         index, thread, total = int32(cuda.grid(1) // _WARP), cuda.threadIdx.x, ZERO
         pixel, channel = divide(index, p.outputs)
-        for k in range(thread % _WARP * 4, p.depth if index < p.total else 0, _WARP * 4):
-            a, b = (
-                load4(operands[1], pixel * p.depth + k),
-                load4(operands[2], channel * p.depth + k),
-            )
-            total = total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+        for word in range(thread % _WARP * 4, p.words if index < p.total else 0, _WARP * 4):
+            b = load4(operands[2], channel * p.words + word)
+            if is_bf16:
+                a, weights = paired_with(operands[1], pixel, p.depth, word), unpair4(b)
+                total = add_products(add_products(total, a[0], weights[0]), a[1], weights[1])
+            else:
+                total = add_products(total, load4(operands[1], pixel * p.depth + word), b)
         parts[thread] = total
         cuda.syncthreads()
         if thread % _WARP == 0 and index < p.total:
@@ -159,8 +168,8 @@ def dot_products() -> Kernel:
 
 @kernel(gemv)
 def _gemv(call: Call, setting: Setting) -> Iterator[Launch]:
-    outputs, *window = call.value.operands[1].shape
-    epilogue = Epilogue.of(call, outputs)
-    sizes = Gemv(call.value.size, epilogue, math.prod(window), Divisor.of(outputs))
-    blocks = ceil_div(sizes.total * _WARP, THREADS)
-    yield Launch(dot_products(), blocks, [call.out, *call.operands], sizes)
+    (x, weights), outputs = call.value.operands[:2], call.out.shape[3]
+    epilogue, words = Epilogue.of(call, outputs), weights.size // outputs
+    sizes = Gemv(call.value.size, epilogue, x.shape[3], words, Divisor.of(outputs))
+    blocks, is_bf16 = ceil_div(sizes.total * _WARP, THREADS), call.value.attributes["is_bf16"]
+    yield Launch(dot_products(is_bf16), blocks, [call.out, *call.operands], sizes)

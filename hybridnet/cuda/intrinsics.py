@@ -186,6 +186,13 @@ def _to_bf16_pair(e: _Emitter) -> Any:
     return e.builder.bitcast(word, _FLOAT)
 
 
+@_lowers(language.from_bf16_pair, types.UniTuple(types.float32, 2))
+def _from_bf16_pair(e: _Emitter) -> Any:
+    word = e.builder.bitcast(e.arguments[0], _WORD)
+    halves = e.builder.shl(word, _WORD(16)), e.builder.and_(word, _WORD(-(1 << 16)))
+    return cgutils.pack_array(e.builder, [e.builder.bitcast(half, _FLOAT) for half in halves])
+
+
 @_lowers(language.load_matrices, _QUAD)
 def _load_matrices(e: _Emitter) -> Any:
     text = "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0,$1,$2,$3}, [$4];"
@@ -207,9 +214,9 @@ _lowers(language.mma_bf16, _QUAD)(lambda e: _mma(e, "m16n8k16", "bf16"))
 
 @_lowers(language.warpgroup_mma, types.none)
 def _warpgroup_mma(e: _Emitter) -> None:
-    builder, columns, is_bf16 = e.builder, e.constant(4), e.constant(5)
+    builder, (columns, words, is_bf16) = e.builder, map(e.constant, (4, 5, 6))
     # A descriptor has the address, the distance between patterns, both in 16s, and the swizzle.
-    pattern_bytes, swizzle = (512, 2) if is_bf16 else (1024, 1)
+    pattern_bytes, swizzle = 8 * 4 * words, {32: 1, 16: 2}[words]
     start = builder.zext(builder.lshr(e.shared_address(1), _WORD(4)), _LONG)
     descriptor = builder.or_(start, _LONG(swizzle << 62 | pattern_bytes // 16 << 32))
 

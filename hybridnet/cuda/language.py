@@ -157,6 +157,12 @@ def to_bf16_pair(low: Float, high: Float) -> Float:
     return np.uint32(halves[1] << 16 | halves[0]).view(float32)
 
 
+def from_bf16_pair(word: Float) -> tuple[Float, Float]:
+    bits = int(word.view(np.uint32))
+    low, high = (np.uint32(half & 0xFFFF0000).view(float32) for half in (bits << 16, bits))
+    return low, high
+
+
 # A warp's 32 lanes call these together, so the simulator cannot run them. Lane 4 * g + t holds
 # (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4) of a 16 x 8 matrix of words `a`; the first and
 # third of those of an 8 x 8 matrix `b`; and (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1) of
@@ -190,12 +196,12 @@ def begin_products() -> None:
 
 
 def warpgroup_mma(
-    a: Quad, shared: Pointer, at: int, sums: Pointer, columns: int, is_bf16: bool
+    a: Quad, shared: Pointer, at: int, sums: Pointer, columns: int, words: int, is_bf16: bool
 ) -> None:
     """Begin ``sums += a @ b.T``, with four sums for each 8 of a constant number of columns.
 
-    ``b`` is 8 words of each of that many lines, as ``tile.place`` lays them out. A line has 32
-    values, and the first is the first of an 8-line pattern.
+    ``b`` is 8 words of each of that many lines of 16 or 32 words, as ``tile.place`` lays them out.
+    The first line is the first of its pattern of eight.
     """
     raise NotImplementedError
 

@@ -5,7 +5,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hybridnet.cuda import language
-from hybridnet.cuda.language import ZERO, Divisor, Operands, device_function, divide, int32, store4
+from hybridnet.cuda.language import (
+    ZERO,
+    ZEROS,
+    Divisor,
+    Operands,
+    Pointer,
+    Quad,
+    device_function,
+    divide,
+    int32,
+    load4,
+    store4,
+)
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.walk import Axis, axes_of, locate
 from hybridnet.graph import Value
@@ -59,13 +71,37 @@ def _widened(call: Call, setting: Setting) -> Iterator[Launch]:
     yield setting.for_each(widen_pixel, [call.out, x._replace(offset=x.offset - origin)], sizes)
 
 
-def in_bf16_pairs(weights: Value) -> Value:
-    """Round each output's weights, and put values i and i + 8 of each 16 in word i of 8.
+def in_bf16_pairs(x: Value, axis: int) -> Value:
+    """Round the lines that the axes from ``axis`` on make, two values to a word.
 
-    A lane finds its activations in that order, and any order will do if both operands have it.
+    Word i of each 8 has values i and i + 8 of each 16. A lane finds float32 activations in that
+    order, and any order will do if both operands have it.
     """
-    outputs, *window = weights.shape
-    return bf16_pairs(weights, shape=(outputs, round_up(math.prod(window), 16) // 2))
+    depth = math.prod(x.shape[axis:])
+    return bf16_pairs(x, depth=depth, shape=(*x.shape[:axis], round_up(depth, 16) // 2))
+
+
+@device_function
+def paired_with(x: Pointer, line: int, depth: int, word: int) -> tuple[Quad, Quad]:
+    """Return the values of a float32 line that go with the low and high halves of four words."""
+    k = int32(2 * word - (word & 7))
+    # Both loads happen in any case, so that a loop can have several on their way.
+    low = load4(x, line * depth + min(k, int32(depth - 4)))
+    high = load4(x, line * depth + min(int32(k + 8), int32(depth - 4)))
+    return low if k < depth else ZEROS, high if k + 8 < depth else ZEROS
+
+
+@device_function
+def pair4(low: Quad, high: Quad) -> Quad:
+    a, b = language.to_bf16_pair(low[0], high[0]), language.to_bf16_pair(low[1], high[1])
+    return a, b, language.to_bf16_pair(low[2], high[2]), language.to_bf16_pair(low[3], high[3])
+
+
+@device_function
+def unpair4(words: Quad) -> tuple[Quad, Quad]:
+    a, b = language.from_bf16_pair(words[0]), language.from_bf16_pair(words[1])
+    c, d = language.from_bf16_pair(words[2]), language.from_bf16_pair(words[3])
+    return (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
 
 
 class Pairing(NamedTuple):
@@ -75,17 +111,14 @@ class Pairing(NamedTuple):
 
 
 @device_function
-def pair_weights(operands: Operands, p: Pairing, index: int) -> None:
-    output, word = divide(index, p.words)
-    k = int32(2 * word - (word & 7))
-    at = int32(output * p.depth + k)
-    low = operands[1][at] if k < p.depth else ZERO
-    high = operands[1][int32(at + 8)] if k + 8 < p.depth else ZERO
-    operands[0][index] = language.to_bf16_pair(low, high)
+def pair_values(operands: Operands, p: Pairing, index: int) -> None:
+    line, word = divide(int32(4 * index), p.words)
+    low, high = paired_with(operands[1], line, p.depth, word)
+    store4(operands[0], 4 * index, pair4(low, high))
 
 
 @kernel(bf16_pairs)
 def _bf16_pairs(call: Call, setting: Setting) -> Iterator[Launch]:
-    depth = math.prod(call.value.operands[0].shape[1:])
-    sizes = Pairing(call.value.size, depth, Divisor.of(call.out.shape[1]))
-    yield setting.for_each(pair_weights, [call.out, *call.operands], sizes)
+    depth, words = call.value.attributes["depth"], Divisor.of(call.out.shape[-1])
+    sizes = Pairing(call.value.size // 4, depth, words)
+    yield setting.for_each(pair_values, [call.out, *call.operands], sizes)

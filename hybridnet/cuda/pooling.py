@@ -38,9 +38,14 @@ def load1(x: Pointer, index: int) -> Quad:
 
 
 @device_function
+def larger(a: Float, b: Float) -> Float:
+    return b if b > a else a
+
+
+@device_function
 def larger4(a: Quad, b: Quad) -> Quad:
     """A NaN in ``b`` is passed over."""
-    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+    return larger(a[0], b[0]), larger(a[1], b[1]), larger(a[2], b[2]), larger(a[3], b[3])
 
 
 @functools.cache

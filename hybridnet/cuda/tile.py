@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from hybridnet.cuda import language
 from hybridnet.cuda.language import Pointer, Quad, device_function, int32, load4, store4
+from hybridnet.cuda.packing import pair4
 
 DEPTH = 32
+PAIRED = "paired"  # As bf16, but the activations come in pairs too, and count as half as many.
 HELD = 32  # The most operands that a thread keeps in registers.
 # A block's shared memory, if 2 or 3 are to fit on an H100's multiprocessor. One fits on any other.
 _SHARED_WORDS = {2: 96 * 256, 3: 72 * 256}
@@ -20,7 +22,7 @@ _SHARED_WORDS = {2: 96 * 256, 3: 72 * 256}
 class Tile(NamedTuple):
     rows: int
     columns: int
-    precision: str
+    precision: str  # Or PAIRED.
 
     @property
     def blocks_at_once(self) -> int:
@@ -99,11 +101,12 @@ def with_floats(tile: Tile) -> Arithmetic:
 def with_tensor_cores(tile: Tile, by_warpgroups: bool) -> Arithmetic:
     """A warp has 16 rows. If the tile has only 64, two warps share the columns.
 
-    Activations are rounded on their way through the registers; weights were rounded before. With
-    warpgroups, ``multiply`` only begins the work: `language.wait_for_products` ends it.
+    Weights were rounded before, and float32 activations are on their way through the registers.
+    With warpgroups, ``multiply`` only begins the work: `language.wait_for_products` ends it.
     """
     rows, words, pitch = tile.rows, tile.weight_words, tile.spill_pitch
-    warps_down, is_bf16, slices = rows // 16, tile.precision == "bf16", words // 8
+    is_bf16, pairs_here = tile.precision != "tf32", tile.precision == "bf16"
+    warps_down, slices = rows // 16, words // 8
     width = tile.columns * warps_down // 8
 
     @device_function
@@ -113,12 +116,13 @@ def with_tensor_cores(tile: Tile, by_warpgroups: bool) -> Arithmetic:
     @device_function
     def rounded(shared: Pointer, stage: int, line: int, half: int, index: int) -> Quad:
         """Return the lane's part of a slice of the activations: 8 words of 16 rows."""
-        if is_bf16:
+        if pairs_here:
             a = language.load_matrices(shared, stage + place(line, 4 * index + half, DEPTH))
             b = language.load_matrices(shared, stage + place(line, 4 * index + half + 2, DEPTH))
-            pair = language.to_bf16_pair
-            return pair(a[0], b[0]), pair(a[1], b[1]), pair(a[2], b[2]), pair(a[3], b[3])
+            return pair4(a, b)
         a = language.load_matrices(shared, stage + place(line, 2 * index + half, DEPTH))
+        if is_bf16:
+            return a
         nearest = language.to_tf32
         return nearest(a[0]), nearest(a[1]), nearest(a[2]), nearest(a[3])
 
@@ -132,7 +136,7 @@ def with_tensor_cores(tile: Tile, by_warpgroups: bool) -> Arithmetic:
             language.begin_products()
             for i in range(slices):
                 a = load4(held, 4 * i)
-                language.warpgroup_mma(a, shared, weights + 8 * i, sums, width, is_bf16)
+                language.warpgroup_mma(a, shared, weights + 8 * i, sums, width, words, is_bf16)
             language.commit_products()
             return
         for i in range(slices):

@@ -18,6 +18,7 @@ from hybridnet.cuda import (
     epilogue,
     implicit_gemm,
     language,
+    packing,
     pooling,
     simulator,
     tile,
@@ -128,10 +129,9 @@ def mma(is_bf16, calls):
 def warpgroup_products(calls):
     """They happen as late as they may, so that sums read or weights replaced too soon show."""
     for lanes in zip(*(products for (products,) in calls), strict=True):
-        a, (shared, *_), (at,), sums, (columns,), (is_bf16,) = (
+        a, (shared, *_), (at,), sums, (columns,), (words,), (is_bf16,) = (
             set(x) if isinstance(x[0], int) else x for x in zip(*lanes, strict=True)
         )
-        words = 16 if is_bf16 else 32
         assert at % (8 * words) + 8 <= words
         # The swizzle works on addresses: bits 7 and up of one flip its bits 4 and up.
         places = at + words * np.arange(columns)[:, None] + np.arange(8)
@@ -200,7 +200,7 @@ class Gpu(simulator.Gpu):
     def launch(self, launch, operands):
         with ExitStack() as stack, np.errstate(all="ignore"):
             stack.enter_context(mock.patch.multiple(language, **PRIMITIVES))
-            for module in (convolution, epilogue, implicit_gemm, pooling, tile, tile_io):
+            for module in (convolution, epilogue, implicit_gemm, packing, pooling, tile, tile_io):
                 stack.enter_context(mock.patch.object(module, "load4", load4))
             names = {**launch.kernel.__globals__, "cuda": CurrentThread()}
             launch = types.SimpleNamespace(**launch._asdict(), globals=names)

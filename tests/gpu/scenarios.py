@@ -157,6 +157,7 @@ def compilation(folder):
             precision, by_warpgroups = (
                 (name[1].precision, name[2]) if is_tiled(kernel) else ("", False)
             )
+            precision = "bf16" if precision == "paired" else precision
             if precision in ("tf32", "bf16") and by_warpgroups != (capability == compiler.HOPPER):
                 continue
             ptx = compiler.to_ptx(kernel, signature, capability)
@@ -180,8 +181,8 @@ def is_tiled(kernel):
 
 
 def every_launch():
-    from hybridnet.cuda import compiler, elementwise, implicit_gemm, tiling, walk
-    from hybridnet.cuda.tile import Tile
+    from hybridnet.cuda import compiler, convolution, elementwise, implicit_gemm, tiling, walk
+    from hybridnet.cuda.tile import PAIRED, Tile
     from tests.kernels.cases import CASES
     from tests.planned import Planned
 
@@ -189,8 +190,10 @@ def every_launch():
     for case, precision in itertools.product(CASES, PRECISIONS):
         plan = Planned(case.function, case.arrays(), 0, 1, "cuda:0", precision).plan
         found += plan._executable.launches
+    gemv = next(x for x in found if x.kernel is convolution.dot_products(False))
+    found.append(gemv._replace(kernel=convolution.dot_products(True)))
     product = next(x for x in found if is_tiled(x.kernel))
-    for shape, precision in itertools.product(tiling.SHAPES, PRECISIONS):
+    for shape, precision in itertools.product(tiling.SHAPES, (*PRECISIONS, PAIRED)):
         for options in itertools.product({False, precision != "fp32"}, (False, True)):
             function = implicit_gemm.tiled_product(Tile(*shape, precision), *options)
             found.append(product._replace(kernel=function))

@@ -23,6 +23,18 @@ def planned(case, device, precision="fp32"):
     return Planned(case.function, case.arrays(), case.weights, 1, device, precision)
 
 
+def on_eighths(case, device, precision):
+    """Its operands need no rounding at any precision."""
+    arrays = [np.round(array * 8) / 8 for array in case.arrays()]
+    return Planned(case.function, arrays, case.weights, 1, device, precision)
+
+
+def use_warpgroups(wanted, gpu, monkeypatch):
+    if wanted and not open_gpu(gpu).has_warpgroups:
+        pytest.skip("needs Hopper")
+    monkeypatch.setattr(open_gpu(gpu), "has_warpgroups", wanted)
+
+
 def is_quick_to_emulate(case):
     values = in_order(planned(case, "cpu").outputs)
     products = sum(x.op.flops(x) // 2 for x in values if x.op in (conv, linear))
@@ -45,8 +57,7 @@ def test_kernel_matches_its_numpy_definition(case, gpu):
 @pytest.mark.parametrize("precision", ROUNDING)
 @pytest.mark.parametrize("tile_case", TILE_CASES, ids=str)
 def test_tensor_cores_are_exact_on_operands_that_need_no_rounding(tile_case, precision, gpu):
-    arrays = [np.round(array * 8) / 8 for array in tile_case.arrays()]
-    Planned(tile_case.function, arrays, tile_case.weights, 1, gpu, precision).check(1e-6)
+    on_eighths(tile_case, gpu, precision).check(1e-6)
 
 
 @pytest.mark.parametrize("precision", ROUNDING)
@@ -71,18 +82,32 @@ def launched(plan):
     ("precision", "warpgroups"), [("fp32", False), *itertools.product(ROUNDING, (False, True))]
 )
 def test_every_tile_is_exact(shape, precision, warpgroups, gpu, is_emulated, monkeypatch):
-    if warpgroups and not open_gpu(gpu).has_warpgroups:
-        pytest.skip("needs Hopper")
-    monkeypatch.setattr(open_gpu(gpu), "has_warpgroups", warpgroups)
+    use_warpgroups(warpgroups, gpu, monkeypatch)
     tile = Tile(*shape, precision)
     # On hardware, the stages go round several times, in blocks on every multiprocessor.
     image = (1, 1, tile.rows - 3, 8) if is_emulated else (9, 61, 59, 100)
     case = convolution(image, tile.columns - 4, (1, 5), pad=(0, 2, 0, 2), end="leak")
     monkeypatch.setattr(tiling, "choose", lambda *sizes: tiling.Tiling(tile, sizes[3]))
-    arrays = [np.round(array * 8) / 8 for array in case.arrays()]
-    plan = Planned(case.function, arrays, case.weights, 1, gpu, precision)
+    plan = on_eighths(case, gpu, precision)
     plan.check(1e-6)
     assert launched(plan) == {("tiled_product", tile, warpgroups, False)}
+
+
+@pytest.mark.parametrize("warpgroups", [False, True])
+def test_activations_may_be_paired_beforehand(warpgroups, gpu, is_emulated, monkeypatch):
+    use_warpgroups(warpgroups, gpu, monkeypatch)
+    monkeypatch.setattr(algorithms, "_suits_pairing", lambda _: True)
+    image = (1, 4, 5, 32) if is_emulated else (9, 61, 59, 96)
+    plan = on_eighths(convolution(image, 40, 3, pad=1, groups=2, end="leak"), gpu, "bf16")
+    plan.check(1e-6)
+    assert plan.kernels == ["bf16_pairs", "implicit_gemm"]
+
+
+@pytest.mark.parametrize("depth", [3, 20, 300])
+def test_a_few_pixels_read_their_weights_as_bf16(depth, gpu):
+    plan = on_eighths(convolution((1, 1, 2, depth), 5, 1, end="leak"), gpu, "bf16")
+    plan.check(1e-6)
+    assert ("dot_products", True) in launched(plan)
 
 
 @pytest.mark.parametrize("share_steps", [1, 4, 11])
@@ -91,8 +116,7 @@ def test_a_product_may_be_split_anywhere(share_steps, precision, gpu, monkeypatc
     choice = tiling.Tiling(Tile(64, 32, precision), share_steps)
     monkeypatch.setattr(tiling, "choose", lambda *_: choice)
     case = convolution((1, 3, 3, 36), 10, 3, pad=1, end="residual")
-    arrays = [np.round(array * 8) / 8 for array in case.arrays()]
-    plan = Planned(case.function, arrays, case.weights, 1, gpu, precision)
+    plan = on_eighths(case, gpu, precision)
     plan.check(1e-6)
     assert (("grid_stride", "sum_shares") in launched(plan)) == (share_steps < 11)
 
