@@ -21,8 +21,9 @@ from hybridnet.primitives.reduction import lrn, reduce_sum
 _FEW_OUTPUTS = 8  # In a group. Any more, and a tile that is mostly empty is still faster.
 _FEW_PIXELS = 4
 _FEWEST_PATCHES = 32  # Any fewer, and reading Winograd's larger weights takes the time saved.
-_FEWEST_USES, _WORTH_A_LAUNCH = 512, 1.5e9  # Products of one activation, and in all.
 _FEWEST_PRODUCTS = 28  # For each value that Winograd transforms.
+_FEWEST_USES = 512  # Of each activation that is paired beforehand.
+_WORTH_A_LAUNCH = 1.5e9  # Products.
 
 
 def select(value: Value, target: Target) -> Value:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -61,6 +62,10 @@ def import_array(
 ) -> tuple[GpuArray, Shape]:
     # An empty array has no address to tell its GPU by, so it is taken for the current one's.
     index = array.__dlpack_device__()[1] if hasattr(array, "__dlpack_device__") else 0
+    if not hasattr(array, "__dlpack__"):
+        # PyTorch's interface is of version 2, which cuda.core refuses. It only lacks the stream.
+        interface = {**array.__cuda_array_interface__, "version": 3}
+        array = SimpleNamespace(__cuda_array_interface__=interface, owner=array)
     with open_gpu(f"cuda:{index}").current():
         view = StridedMemoryView.from_any_interface(array, _LEGACY_STREAM)
     shape = check_shape(view.shape)

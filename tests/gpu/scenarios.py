@@ -120,10 +120,14 @@ def exchange(folder):
     class ByInterface:
         __cuda_array_interface__ = ours.__cuda_array_interface__
 
+    class ByOldInterface:
+        __cuda_array_interface__ = ours.__cuda_array_interface__ | {"version": 2}
+        del __cuda_array_interface__["stream"]
+
     class ByDLPack:
         __dlpack__, __dlpack_device__ = ours.__dlpack__, ours.__dlpack_device__
 
-    for foreign in (ByInterface(), ByDLPack()):
+    for foreign in (ByInterface(), ByOldInterface(), ByDLPack()):
         theirs = hn.Tensor(foreign)
         assert (theirs.device, theirs.shape) == ("cuda:0", X.shape)
         assert theirs.__cuda_array_interface__["data"][0] == address
@@ -153,13 +157,12 @@ def compilation(folder):
     assert {kernel for kernel, _ in launches} == set(kernel_names)
     for capability in ((8, 0), (9, 0)):
         for (kernel, signature), launch in launches.items():
-            name = kernel_names[kernel]
-            precision, by_warpgroups = (
-                (name[1].precision, name[2]) if is_tiled(kernel) else ("", False)
-            )
-            precision = "bf16" if precision == "paired" else precision
-            if precision in ("tf32", "bf16") and by_warpgroups != (capability == compiler.HOPPER):
-                continue
+            name, precision = kernel_names[kernel], "fp32"
+            if is_tiled(kernel):
+                _, tile, by_warpgroups, _ = name
+                precision = tile.precision.replace("paired", "bf16")
+                if precision != "fp32" and by_warpgroups != (capability == compiler.HOPPER):
+                    continue
             ptx = compiler.to_ptx(kernel, signature, capability)
             _, log = compiler.assemble(ptx)
             assert ".f64" not in ptx, name
@@ -194,8 +197,8 @@ def every_launch():
     found.append(gemv._replace(kernel=convolution.dot_products(True)))
     product = next(x for x in found if is_tiled(x.kernel))
     for shape, precision in itertools.product(tiling.SHAPES, (*PRECISIONS, PAIRED)):
-        for options in itertools.product({False, precision != "fp32"}, (False, True)):
-            function = implicit_gemm.tiled_product(Tile(*shape, precision), *options)
+        for by_warpgroups in {False, precision != "fp32"}:
+            function = implicit_gemm.tiled_product(Tile(*shape, precision), by_warpgroups, False)
             found.append(product._replace(kernel=function))
     for launch in {x.kernel: x for x in found}.values():
         for field in {"axes", "outer_axes"}.intersection(launch.parameters._fields):
