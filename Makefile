@@ -31,7 +31,8 @@ gpu-compile:
 gpu-check:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m hybridnet device_query --gpu 0
-	$(PYTHON) -m pytest --gpu tests/gpu tests/conformance --ignore tests/gpu/test_platforms.py; \
+	$(PYTHON) -m pytest --gpu -k gpu --ignore tests/gpu/test_platforms.py \
+		tests/gpu tests/conformance tests/layers tests/net; \
 		tests=$$?; $(PYTHON) -m bench.gpu && exit $$tests
 
 build: .venv/built

@@ -38,14 +38,36 @@ cdef void copy_transposed(const Block* block) noexcept nogil:
                     vstore_n(block.start[0] + (row + i) * out_pitch + column, square[i], columns)
 
 
-cdef void interleave_three(
-    float* out, const float* source, Py_ssize_t pitch, Py_ssize_t pixels
-) noexcept nogil:
-    """Colour planes to pixels, the first step of most nets. The C compiler vectorises it."""
-    cdef Py_ssize_t pixel, colour
-    for pixel in range(pixels):
-        for colour in range(3):
-            out[3 * pixel + colour] = source[colour * pitch + pixel]
+cdef inline void turn_narrow(const Block* block, int side) noexcept nogil:
+    """Interleave or separate a constant few rows, such as colours. The C compiler vectorises it."""
+    cdef float* out = block.start[0]
+    cdef const float* source = block.start[1]
+    cdef Py_ssize_t i, out_pitch = block.row_strides[0], pitch = block.column_strides[1]
+    cdef int j
+    if block.columns == out_pitch == side:
+        for i in range(block.rows):
+            for j in range(side):
+                out[side * i + j] = source[j * pitch + i]
+    else:
+        for j in range(side):
+            for i in range(block.columns):
+                out[j * out_pitch + i] = source[side * i + j]
+
+
+cdef void turn(const Block* block) noexcept nogil:
+    cdef Py_ssize_t side = 0
+    if block.columns == block.row_strides[0] <= 4:
+        side = block.columns
+    elif block.rows == block.column_strides[1]:
+        side = block.rows
+    if side == 2:
+        turn_narrow(block, 2)
+    elif side == 3:
+        turn_narrow(block, 3)
+    elif side == 4:
+        turn_narrow(block, 4)
+    else:
+        copy_transposed(block)
 
 
 cdef inline void copy_plane(const Block* block) noexcept nogil:
@@ -53,10 +75,7 @@ cdef inline void copy_plane(const Block* block) noexcept nogil:
     cdef float* out
     cdef const float* source
     if out_step == 1 and step > 1 and block.row_strides[1] == 1:
-        if block.columns == block.row_strides[0] == 3:
-            interleave_three(block.start[0], block.start[1], step, block.rows)
-        else:
-            copy_transposed(block)
+        turn(block)
         return
     for row in range(block.rows):
         out = block.start[0] + row * block.row_strides[0]

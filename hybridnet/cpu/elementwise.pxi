@@ -9,7 +9,7 @@ cdef struct Link:
     float a, b  # The op's attributes, in the order of their names.
     # Its result and x, y and z: an operand of the step, a block of scratch after those, or -1.
     int places[4]
-    int fetches[2]  # Operands of the step, or -1.
+    int fetches[2]  # Operands of the step, or both -1.
 
 cdef struct Chain:
     Walk walk
@@ -33,27 +33,34 @@ cdef inline void map_formula(
     cdef vec repeated[3]
     cdef const float* inputs[3]
     cdef Py_ssize_t steps[3]
-    cdef Py_ssize_t row, i, j, columns = block.columns, rest = block.columns % LANES
-    cdef float* out
+    cdef Py_ssize_t skips[3]  # From the end of a row's whole vectors to the next row.
+    cdef Py_ssize_t row, i, j, rest = block.columns % LANES, whole = block.columns - rest
+    cdef float* out = block.start[0]
+    cdef bint repeats_by_row = False
+    for j in range(3):
+        inputs[j], steps[j] = block.start[j + 1], block.column_strides[j + 1] * LANES
+        skips[j] = block.row_strides[j + 1] - whole
+        if steps[j] == 0:
+            repeated[j] = vsplat(inputs[j][0])
+            inputs[j], skips[j] = <const float*>&repeated[j], 0
+            repeats_by_row |= block.row_strides[j + 1] != 0
     for row in range(block.rows):
-        out = block.start[0] + row * block.row_strides[0]
-        for j in range(3):
-            inputs[j] = block.start[j + 1] + row * block.row_strides[j + 1]
-            steps[j] = block.column_strides[j + 1] * LANES
-            if steps[j] == 0:
-                repeated[j] = vsplat(inputs[j][0])
-                inputs[j] = <const float*>&repeated[j]
-        for i from 0 <= i < columns - rest by LANES:
+        for j in range(3 if repeats_by_row else 0):
+            repeated[j] = vsplat(block.start[j + 1][row * block.row_strides[j + 1]])
+        for i from 0 <= i < whole by LANES:
             vstore(out + i, formula(vload(inputs[0]), vload(inputs[1]), vload(inputs[2]), a, b))
             for j in range(3):
                 inputs[j] += steps[j]
-            prefetch_l2(first_ahead + i)
-            prefetch_l2(second_ahead + i)
-        first_ahead, second_ahead = first_ahead + columns, second_ahead + columns
+            if first_ahead:
+                prefetch_l2(first_ahead + row * block.columns + i)
+                prefetch_l2(second_ahead + row * block.columns + i)
         if rest:
-            vstore_n(out + columns - rest, formula(
+            vstore_n(out + whole, formula(
                 vload_n(inputs[0], rest), vload_n(inputs[1], rest), vload_n(inputs[2], rest), a, b
             ), rest)
+        out += block.row_strides[0]
+        for j in range(3):
+            inputs[j] += skips[j]
 
 
 cdef inline vec clamp(vec x, float low, float high) noexcept nogil:
@@ -112,6 +119,15 @@ cdef inline vec sigmoid(vec x, vec _y, vec _z, float _a, float _b) noexcept nogi
     return vsplat(1) / (vsplat(1) + vexp(-x))
 
 
+cdef inline vec swish(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:
+    return x / (vsplat(1) + vexp(-x))
+
+
+cdef inline vec swish_gradient(vec dy, vec x, vec z, float a, float b) noexcept nogil:
+    cdef vec opening = sigmoid(x, x, z, a, b)
+    return dy * opening * (vsplat(1) + x * (vsplat(1) - opening))
+
+
 cdef inline vec softplus(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:
     # The second term gives log(1 + small) back what rounding the sum has lost.
     cdef vec small = vexp(-vabs(x))
@@ -155,6 +171,7 @@ cdef inline vec scrambled(vec x, vec y, vec z, float _a, float _b) noexcept nogi
 FORMULAS = (
     "affine", "prelu", "maximum", "greater", "gate", "standardised", "divide", "divide_no_nan",
     "absolute", "exp", "log", "sigmoid", "softplus", "tanh", "power", "scrambled", "times_parabola",
+    "swish", "swish_gradient",
 )
 
 
@@ -194,6 +211,10 @@ cdef void run_link(const Link* link, const Block* block, const float** ahead) no
         map_formula(scrambled, block, link, ahead)
     elif link.formula == 16:
         map_formula(times_parabola, block, link, ahead)
+    elif link.formula == 17:
+        map_formula(swish, block, link, ahead)
+    elif link.formula == 18:
+        map_formula(swish_gradient, block, link, ahead)
 
 
 cdef void chain_item(
@@ -222,7 +243,7 @@ cdef void chain_item(
                 row_strides[j], column_strides[j] = whole.columns, 1
         for j in range(2):
             place = chain.links[i].fetches[j]
-            ahead[j] = block.start[0] if place < 0 else whole.start[place] + whole.rows * whole.columns
+            ahead[j] = NULL if place < 0 else whole.start[place] + whole.rows * whole.columns
         run_link(&chain.links[i], &block, ahead)
 
 

@@ -93,6 +93,6 @@ def _chain(call: Call, threads: int) -> Iterator[Step]:
     size, operands = aligned(axes[0][1] * axes[1][1]), [call.out, *call.operands]
     streams = [i for i, x in enumerate(operands) if x and x.size == call.out.size and x.is_dense]
     streams = streams if blocks and call.out.size > L2_FLOATS // 4 else []
-    fetches = ([*streams[i :: len(links)], -1, -1][:2] for i in reversed(range(len(links))))
+    fetches = ((streams[i :: len(links)] * 2 or [-1, -1])[:2] for i in reversed(range(len(links))))
     bound = core().chain(axes, size, [(*link, x) for link, x in zip(links, fetches, strict=True)])
     yield Step(bound, items, operands, blocks * size)

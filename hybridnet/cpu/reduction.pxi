@@ -23,10 +23,14 @@ cdef struct Terms:
     const float* x
     const float* y  # May be absent.
     vec x_centre, y_centre
+    Py_ssize_t block  # How far ahead the next block of lines lies, if it is to be fetched.
 
 
 cdef inline vec term_of(const Terms* terms, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
     cdef vec term = vload_n(terms.x + at, n) - terms.x_centre
+    if terms.block:  # Strips run across the order of memory, which the CPU does not foresee.
+        prefetch_l2(terms.x + at + terms.block)
+        prefetch_l2(terms.y + at + terms.block if terms.y else terms.x)
     return term * (vload_n(terms.y + at, n) - terms.y_centre) if terms.y else term
 
 
@@ -64,6 +68,7 @@ cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) 
     cdef Strip strip
     cdef Terms terms
     cdef Py_ssize_t index, at
+    terms.block = lines.length * lines.inner if lines.inner > LANES else 0
     for index in range(
         share_start(lines.strips, lines.items, item),
         share_start(lines.strips, lines.items, item + 1),

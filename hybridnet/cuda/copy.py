@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hybridnet.cuda.language import (
     THREADS,
     ZERO,
+    ZEROS,
     Divisor,
     Kernel,
     Operands,
@@ -16,9 +17,10 @@ from hybridnet.cuda.language import (
     float32,
     int32,
     specialised,
+    store4,
 )
 from hybridnet.cuda.steps import Launch, Setting, kernel
-from hybridnet.cuda.walk import Axis, axes_of, locate
+from hybridnet.cuda.walk import Axis, axes_of, load_run, locate, run_width
 from hybridnet.plan.lowering import ceil_div, merged_axes, padding_copies
 from hybridnet.plan.schedule import Call, View
 from hybridnet.primitives import movement
@@ -40,6 +42,13 @@ class Copy(NamedTuple):
 def copy_value(operands: Operands, p: Copy, index: int) -> None:
     target, source, _, _ = locate(p.axes, index)
     operands[0][target] = operands[1][int32(p.origin + source)] if p.has_source else ZERO
+
+
+@device_function
+def copy_four(operands: Operands, p: Copy, index: int) -> None:
+    (target, source, _, _), is_run = locate(p.axes, int32(4 * index)), p.axes[0].strides[1] != 0
+    values = load_run(operands[1], int32(p.origin + source), is_run) if p.has_source else ZEROS
+    store4(operands[0], target, values)
 
 
 class Transpose(NamedTuple):
@@ -93,8 +102,9 @@ def _copy(out: View, source: View | None, setting: Setting) -> Iterator[Launch]:
         )
     else:
         lowest = source and source._replace(offset=source.offset - origin)
-        walk = Copy(total, axes_of(axes), source is not None, origin)
-        yield setting.for_each(copy_value, [out, lowest], walk)
+        width = run_width(axes, [out, source])
+        walk = Copy(total // width, axes_of(axes), source is not None, origin)
+        yield setting.for_each(copy_four if width == 4 else copy_value, [out, lowest], walk)
 
 
 @kernel(movement.copied)

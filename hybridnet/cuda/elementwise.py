@@ -7,15 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet.cuda import language
-from hybridnet.cuda.language import ONE, ZERO, Float, Operands, device_function, float32, int32
+from hybridnet.cuda.language import (
+    ONE,
+    ZERO,
+    ZEROS,
+    Float,
+    Operands,
+    device_function,
+    float32,
+    int32,
+    store4,
+)
 from hybridnet.cuda.steps import Launch, Setting, kernel
-from hybridnet.cuda.walk import Axis, axes_of, locate
+from hybridnet.cuda.walk import Axis, axes_of, load_run, locate, run_width
 from hybridnet.graph import Op
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import merged_axes
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import elementwise
 
+_ONES = (ONE,) * 4
 _UNIT = float32(2**-23)
 
 rounded_to_tf32 = backend_op("rounded_to_tf32")
@@ -40,6 +51,11 @@ def clamp(x: Float, low: Float, high: Float) -> Float:
 @device_function
 def leak(x: Float, slope: Float) -> Float:
     return x if x > ZERO else x * slope
+
+
+@device_function
+def sigmoid(x: Float) -> Float:
+    return ONE / (ONE + language.exp(-x))
 
 
 @device_function
@@ -77,7 +93,9 @@ FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
     elementwise.absolute: lambda x, y, z, p: abs(x),
     elementwise.exp: lambda x, y, z, p: language.exp(x),
     elementwise.log: lambda x, y, z, p: language.log(x),
-    elementwise.sigmoid: lambda x, y, z, p: ONE / (ONE + language.exp(-x)),
+    elementwise.sigmoid: lambda x, y, z, p: sigmoid(x),
+    elementwise.swish: lambda x, y, z, p: x * sigmoid(x),
+    elementwise.swish_gradient: lambda x, y, z, p: x * sigmoid(y) * (ONE + y * (ONE - sigmoid(y))),
     elementwise.softplus: lambda x, y, z, p: softplus(x),
     elementwise.tanh: lambda x, y, z, p: language.tanh(x),
     elementwise.power: lambda x, y, z, p: language.power(x, p.exponent),
@@ -88,15 +106,23 @@ FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
 
 
 @functools.cache
-def _applying(op: Op) -> Callable[[Operands, Elementwise, int], None]:
+def _applying(op: Op, width: int) -> Callable[[Operands, Elementwise, int], None]:
     formula = device_function(FORMULAS[op])
 
     def apply(operands: Operands, p: Elementwise, index: int) -> None:
-        out, x, y, z = locate(p.axes, index)
-        second, third = operands[2][y] if p.has_y else ONE, operands[3][z] if p.has_z else ZERO
-        operands[0][out] = formula(operands[1][x], second, third, p)
+        (out, i, j, k), steps = locate(p.axes, int32(width * index)), p.axes[0].strides
+        x = load_run(operands[1], i, width == 4 and steps[1] != 0)
+        y = load_run(operands[2], j, width == 4 and steps[2] != 0) if p.has_y else _ONES
+        z = load_run(operands[3], k, width == 4 and steps[3] != 0) if p.has_z else ZEROS
+        if width == 4:
+            a, b = formula(x[0], y[0], z[0], p), formula(x[1], y[1], z[1], p)
+            store4(
+                operands[0], out, (a, b, formula(x[2], y[2], z[2], p), formula(x[3], y[3], z[3], p))
+            )
+        else:
+            operands[0][out] = formula(x[0], y[0], z[0], p)
 
-    apply.__name__ = op.name
+    apply.__name__ = f"{op.name}_of_{width}"
     return device_function(apply)
 
 
@@ -105,6 +131,8 @@ def _elementwise(call: Call, setting: Setting) -> Iterator[Launch]:
     assert call.value.op is not None
     x, y, z = (*call.operands, None, None)[:3]
     scalars = (float32(call.value.attributes.get(key, 0)) for key in ("low", "high", "exponent"))
-    axes = axes_of(merged_axes(call.out, [x, y, z]))
-    parameters = Elementwise(call.value.size, axes, y is not None, z is not None, *scalars)
-    yield setting.for_each(_applying(call.value.op), [call.out, x, y, z], parameters)
+    merged, operands = merged_axes(call.out, [x, y, z]), [call.out, x, y, z]
+    width = run_width(merged, operands)
+    given = y is not None, z is not None
+    parameters = Elementwise(call.value.size // width, axes_of(merged), *given, *scalars)
+    yield setting.for_each(_applying(call.value.op, width), operands, parameters)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hybridnet.cuda.language import (
     ZEROS,
+    Float,
     Operands,
     Pointer,
     Quad,
@@ -16,10 +17,10 @@ from hybridnet.cuda.language import (
     divide,
     float32,
     int32,
-    load4,
     store4,
 )
 from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
+from hybridnet.cuda.walk import load_run
 from hybridnet.cuda.window import Window, corner_of, offset_of
 from hybridnet.plan.lowering import window_of
 from hybridnet.plan.schedule import Call
@@ -29,12 +30,6 @@ LOWEST = np.finfo(float32).min
 _PATCH = 3
 
 Span = tuple[int, int]  # The far end is exclusive.
-
-
-@device_function
-def load1(x: Pointer, index: int) -> Quad:
-    value = x[index]
-    return value, value, value, value
 
 
 @device_function
@@ -67,7 +62,7 @@ def area_pooling(is_sum: bool, width: int) -> Callable[..., Quad]:
                     exists = (row < bottom) & (column < right)
                     row, column = min(row, int32(bottom - 1)), min(column, int32(right - 1))
                     at = offset_of(w, image, row, column, channel)
-                    values = load4(x, at) if width == 4 else load1(x, at)
+                    values = load_run(x, at, width == 4)
                     if is_sum:
                         result = add4(result, values if exists else ZEROS)
                     else:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hybridnet.cuda.language import Divisor, device_function, divide, int32
+from hybridnet.cuda.language import Divisor, Pointer, Quad, device_function, divide, int32, load4
+from hybridnet.cuda.steps import are_aligned
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Strides
+from hybridnet.plan.schedule import View
 
 RANKS = (1, 2, 4, 8)  # Each one is compiled separately.
 _OPERANDS = 4
@@ -33,3 +35,20 @@ def locate(axes: tuple[Axis, ...], index: int) -> tuple[int, int, int, int]:
         a, b = int32(a + position * axis.strides[0]), int32(b + position * axis.strides[1])
         c, d = int32(c + position * axis.strides[2]), int32(d + position * axis.strides[3])
     return a, b, c, d
+
+
+def run_width(merged: Sequence[tuple[int, Strides]], operands: Sequence[View | None]) -> int:
+    """Return 4 if each operand has aligned runs of four values, or one value repeated; else 1."""
+    if not merged or merged[0][0] % 4 or not {*merged[0][1]} <= {0, 1}:
+        return 1
+    moving = [i for i, step in enumerate(merged[0][1]) if step]
+    steps = [strides[i] for _, strides in merged[1:] for i in moving]
+    return 4 if are_aligned([operands[i] for i in moving], *steps) else 1
+
+
+@device_function
+def load_run(x: Pointer, index: int, is_four: bool) -> Quad:
+    if is_four:
+        return load4(x, index)
+    value = x[index]
+    return value, value, value, value

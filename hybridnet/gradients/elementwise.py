@@ -71,6 +71,7 @@ _RULES: dict[Op, Rule] = {
     ew.exp: lambda dy, y, x: [scale_shift(dy, y)],
     ew.log: lambda dy, y, x: [ew.divide(dy, x)],
     ew.sigmoid: lambda dy, y, x: [ew.times_parabola(dy, y, low=0, high=1)],
+    ew.swish: lambda dy, y, x: [ew.swish_gradient(dy, x)],
     ew.softplus: lambda dy, y, x: [scale_shift(dy, ew.sigmoid(x))],
     ew.tanh: lambda dy, y, x: [ew.times_parabola(dy, y, low=-1, high=1)],
     ew.power: _power,

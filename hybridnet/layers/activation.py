@@ -101,7 +101,8 @@ class ELU(_WithOwnGradient):
         return scale_shift(below, 1, clamp(x, 0))
 
     def gradient(self, x: Value, y: Value, dy: Value) -> Value:
-        return where_between(x, dy, low=0, leak=scale_shift(y, 1, self.param.alpha))
+        alpha = self.param.alpha
+        return where_between(y if alpha >= 0 else x, dy, low=0, leak=scale_shift(y, 1, alpha))
 
 
 @register_layer("BNLL")
@@ -145,7 +146,9 @@ class Swish(_Activation):
     param_field = "swish_param"
 
     def apply(self, x: Value) -> Value:
-        return scale_shift(x, elementwise.sigmoid(scale_shift(x, self.param.beta)))
+        if (beta := self.param.beta) == 1:
+            return elementwise.swish(x)
+        return scale_shift(x, elementwise.sigmoid(scale_shift(x, beta)))
 
 
 @register_layer("TanH")

@@ -5,6 +5,7 @@ BatchNorm and the Scale after it then turn out to be only two.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from hybridnet.graph import Value
@@ -19,10 +20,12 @@ class _Factor(NamedTuple):
     centre: Value | None = None
 
 
-def absorb_into_sum(value: Value, _: object) -> Value:
+def absorb_into_sum(value: Value, is_private: Callable[[Value], bool]) -> Value:
     if value.op is not reduce_sum or len(value.inputs) > 1:
         return value
     inner, outer = _factors(value.operands[0], value.attributes["axes"], room=2)
+    if any(f.value.op and f.value.op.elementwise and is_private(f.value) for f in inner[1:]):
+        return value  # That factor would be written for this sum alone, so the term may as well be.
     x, y = [*inner, None][:2]
     centres = (f and f.centre and broadcast(f.centre, value.shape) for f in (x, y))
     return functools.reduce(

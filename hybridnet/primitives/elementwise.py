@@ -92,6 +92,17 @@ def sigmoid(x: Array) -> Array:
 
 
 @_elementwise
+def swish(x: Array) -> Array:
+    return np.asarray(x * sigmoid.definition(x))
+
+
+@_elementwise
+def swish_gradient(dy: Array, x: Array) -> Array:
+    opening = sigmoid.definition(x)
+    return np.asarray(dy * opening * (1 + x * (1 - opening)))
+
+
+@_elementwise
 def softplus(x: Array) -> Array:
     return np.asarray(np.logaddexp(0, x))
 

@@ -6,6 +6,7 @@ barrier that some threads skip, raises.
 """
 
 import functools
+import sys
 import types
 from contextlib import ExitStack
 from unittest import mock
@@ -14,15 +15,8 @@ import numpy as np
 from greenlet import getcurrent, greenlet
 
 from hybridnet.cuda import (
-    convolution,
-    epilogue,
-    implicit_gemm,
     language,
-    packing,
-    pooling,
     simulator,
-    tile,
-    tile_io,
 )
 from hybridnet.cuda.language import THREADS
 
@@ -193,6 +187,14 @@ def run_block(launch, block, operands):
         warps.reverse()  # So that a missing barrier shows whichever warp would be ahead.
 
 
+# The modules whose 128-bit loads are checked for their alignment.
+LOADERS = [
+    x
+    for name, x in sys.modules.items()
+    if name.startswith("hybridnet.cuda.") and hasattr(x, "load4") and x is not language
+]
+
+
 class Gpu(simulator.Gpu):
     description = "the test emulator"
     has_tensor_cores = has_warpgroups = True
@@ -200,7 +202,7 @@ class Gpu(simulator.Gpu):
     def launch(self, launch, operands):
         with ExitStack() as stack, np.errstate(all="ignore"):
             stack.enter_context(mock.patch.multiple(language, **PRIMITIVES))
-            for module in (convolution, epilogue, implicit_gemm, packing, pooling, tile, tile_io):
+            for module in LOADERS:
                 stack.enter_context(mock.patch.object(module, "load4", load4))
             names = {**launch.kernel.__globals__, "cuda": CurrentThread()}
             launch = types.SimpleNamespace(**launch._asdict(), globals=names)

@@ -184,7 +184,15 @@ def is_tiled(kernel):
 
 
 def every_launch():
-    from hybridnet.cuda import compiler, convolution, elementwise, implicit_gemm, tiling, walk
+    from hybridnet.cuda import (
+        compiler,
+        convolution,
+        elementwise,
+        implicit_gemm,
+        steps,
+        tiling,
+        walk,
+    )
     from hybridnet.cuda.tile import PAIRED, Tile
     from tests.kernels.cases import CASES
     from tests.planned import Planned
@@ -200,12 +208,15 @@ def every_launch():
         for by_warpgroups in {False, precision != "fp32"}:
             function = implicit_gemm.tiled_product(Tile(*shape, precision), by_warpgroups, False)
             found.append(product._replace(kernel=function))
-    for launch in {x.kernel: x for x in found}.values():
+    formula = next(x for x in found if isinstance(x.parameters, elementwise.Elementwise))
+    for op, width in itertools.product(elementwise.FORMULAS, (1, 4)):
+        found.append(formula._replace(kernel=steps.grid_stride(elementwise._applying(op, width))))
+    # The code for each rank is the same in all formulas, so one stands for them.
+    for launch in {type(x.parameters): x for x in found}.values():
         for field in {"axes", "outer_axes"}.intersection(launch.parameters._fields):
             for rank in walk.RANKS:
                 parameters = launch.parameters._replace(**{field: walk.axes_of([(2, ())] * rank)})
                 found.append(launch._replace(parameters=parameters))
-    assert elementwise._applying.cache_info().currsize == len(elementwise.FORMULAS)
     return {(x.kernel, compiler.signature_of(len(x.operands), x.parameters)): x for x in found}
 
 

@@ -185,10 +185,12 @@ def elementwise():
         yield bound(ew.greater, (4, 5, 37), other)
         yield bound(ew.gate, (4, 5, 37), (4, 5, 37), other, low=-0.5, high=1)
         yield bound(ew.standardised, (4, 5, 37), other, other)
+    yield bound(ew.affine, (4, 5, 8), (4, 1, 1), (1, 1, 8), **RELU)
     yield bound(ew.gate, (21,), np.arange(-10, 11), None, low=0, high=6)
     yield bound(ew.divide, (21,), np.arange(1, 22))
     yield bound(ew.scrambled, (9, 1), (1, 1), (9, 37), tolerance=0)
     yield bound(ew.times_parabola, (35,), (35,), low=-1, high=2)
+    yield bound(ew.swish_gradient, wide.shape, wide / 5)
     yield bound(ew.softplus, np.linspace(-30, -12, 50))
     for shape in [(3, 5), (2, 70, 67)]:
         yield Case(f"chain{shape}", long_chain, (shape,) * 9 + ((*shape[:-1], 1),))
@@ -200,7 +202,7 @@ def elementwise():
     yield bound(ew.divide_no_nan, (21,), np.arange(-10, 11))
     yield bound(ew.absolute, (35,))
     yield bound(ew.log, positive)
-    for op in (ew.exp, ew.sigmoid, ew.softplus, ew.tanh):
+    for op in (ew.exp, ew.sigmoid, ew.softplus, ew.swish, ew.tanh):
         yield bound(op, wide)
         yield bound(op, wide / 50)
     for exponent in (0, 2, 3, -1, -2):
@@ -220,9 +222,15 @@ def reductions():
             yield bound(reduction.reduce_sum, shape, shape, *centres, axes=axes, tolerance=1e-5)
     yield bound(reduction.reduce_sum, (3, 0, 5), None, None, None, axes=(1,))
     yield bound(reduction.top_k, np.array([1, -np.inf, np.nan, np.inf, 1]), axis=0, count=5)
-    yield bound(reduction.window_sum, (3, 37), window=5)
+    yield from (bound(reduction.window_sum, (3, n), window=5) for n in (36, 37))
     yield bound(reduction.softmax, np.linspace(-1e4, 1e4, 42).reshape(2, 21), axis=1)
-    for channels, window, beta in [(3, 5, 0.75), (37, 5, 0.6), (64, 3, 0.5), (20, 99, 0.75)]:
+    for channels, window, beta in [
+        (3, 5, 0.75),
+        (37, 5, 0.6),
+        (64, 3, 0.5),
+        (12, 5, 0.75),
+        (20, 99, 0.75),
+    ]:
         yield bound(reduction.lrn, (2, 9, 31, channels), window=window, alpha=0.2, beta=beta, k=2)
 
 
@@ -305,6 +313,7 @@ def movements():
         ((2, 19, 23, 35), (0, 3, 1, 2)),
         ((3, 4, 5, 6, 2), (3, 1, 4, 0, 2)),
         ((130, 150), (1, 0)),
+        *(((5, *sides), (0, 2, 1)) for n in (2, 3, 4, 8) for sides in ((n, 37), (37, n))),
     ]:
         yield bound(mv.permuted, shape, order=order)
     yield Case(
@@ -318,6 +327,9 @@ def movements():
     yield bound(mv.flipped, (5, 19), axes=(0, 1))
     yield bound(mv.stretched, (3, 1, 1), shape=(3, 4, 21))
     yield bound(mv.copied, (9001,))
+    yield bound(mv.flipped, (5, 8), axes=(0,))
+    yield bound(mv.padded, (3, 8), margins=((1, 0), (4, 4)))
+    yield bound(mv.stretched, (3, 1), shape=(3, 8))
     yield bound(mv.padded, (2, 5, 19), margins=((0, 1), (2, 0), (1, 3)))
     for axis, other in enumerate([(1, 5, 19), (2, 3, 19), (2, 5, 1)]):
         yield bound(mv.joined, (2, 5, 19), other, (2, 5, 19), axis=axis)

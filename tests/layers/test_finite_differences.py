@@ -1,5 +1,6 @@
 """Each layer's backward pass, on the kernels, against central differences in float64."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ PLAIN = "AbsVal BNLL Dropout ELU Exp Flatten Mish MVN PReLU ReLU ReLU6 Sigmoid S
 CASES = [
     *(Case(kind, (IMAGES,)) for kind in [*PLAIN.split(), "Bias", "Normalize", "LRN"]),
     Case("ReLU", (IMAGES,), "relu_param { negative_slope: -0.3 }"),
+    Case("Swish", (IMAGES,), "swish_param { beta: 2 }"),
+    Case("ELU", (IMAGES,), "elu_param { alpha: -2 }"),
     Case("PReLU", (IMAGES,), "prelu_param { channel_shared: true }"),
     Case("Clip", (IMAGES,), "clip_param { min: -0.5 max: 0 }"),
     Case("Log", (POSITIVE,), "log_param { base: 3 scale: 2 shift: 1 }"),
@@ -227,5 +230,5 @@ def test_every_layer_type_is_checked():
 
 
 def test_every_op_that_layers_record_has_a_rule():
-    only_in_gradients = {"pool_gradient", "roi_pool_gradient", "tap_products", "times_parabola"}
-    assert {op.name for op in rules} == set(registry) - only_in_gradients
+    only_in_gradients = "_gradient|tap_products|times_parabola"
+    assert {op.name for op in rules} == {x for x in registry if not re.search(only_in_gradients, x)}
