@@ -32,7 +32,8 @@ class Row(NamedTuple):
     tops: int = 1
     phase: int = hn.TRAIN
     has_backward: bool = True
-    is_random: bool = False
+    is_comparable: bool = True  # Whether both engines must give the same values.
+    is_on_images: bool = True  # If not, its 4-d blobs are never channels-last.
     lowest: float = -2  # Of the random values.
 
     @property
@@ -69,7 +70,7 @@ def _activations(_: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield Row("Log", [x], torch.log, lowest=0.1)
     yield Row("Power", [x], lambda x: x**2, "power_param { power: 2 }")
     yield Row("Threshold", [x], lambda x: (x > 0).float(), has_backward=False)
-    yield Row("Dropout", [x], fn.dropout, is_random=True)
+    yield Row("Dropout", [x], fn.dropout, is_comparable=False)
     scaled = lambda x, a, b: torch.addcmul(_by_channel(b), x, _by_channel(a))
     yield Row("Scale", [x], scaled, "scale_param { bias_term: true }")
     for operation, peer in {"SUM": torch.add, "PROD": torch.mul, "MAX": torch.maximum}.items():
@@ -120,7 +121,7 @@ def _products(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
 def _lstm(x: Any, _: Any, weights: Any, bias: Any, recurrent: Any) -> Any:
     state = (torch.zeros(1, *x.shape[1:]),) * 2
     parameters = [weights, recurrent, bias, torch.zeros_like(bias)]
-    return torch.lstm(x, state, parameters, True, 1, 0, torch.is_grad_enabled(), False, False)[0]
+    return torch.lstm(x, state, parameters, True, 1, 0, x.requires_grad, False, False)[0]
 
 
 def _rnn(x: Any, _: Any, weights: Any, bias: Any, recurrent: Any, *output: Any) -> Any:
@@ -171,13 +172,13 @@ def _layouts(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     side = x[2] - 4
     yield Row("Concat", [x, x], lambda *xs: torch.cat(xs, 1))
     yield Row("Slice", [x], lambda x: [half.clone() for half in x.chunk(2, 1)], tops=2)
-    yield Row("Split", [x], lambda x: [x.view_as(x), x.view_as(x)], tops=2)
-    yield Row("Flatten", [x])
-    yield Row("Reshape", [x], None, "reshape_param { shape { dim: -1 } }")
+    yield Row("Split", [x], lambda x: [x.view_as(x), x.view_as(x)], tops=2, is_on_images=False)
+    yield Row("Flatten", [x], is_on_images=False)
+    yield Row("Reshape", [x], None, "reshape_param { shape { dim: -1 } }", is_on_images=False)
     cropped = lambda x, _: x[:, :, 2:-2, 2:-2].contiguous()
     yield Row("Crop", [x, np.zeros((1, 1, side, side))], cropped, "crop_param { offset: 2 }")
     permuted = lambda x: x.permute(0, 2, 3, 1).contiguous()
-    yield Row("Permute", [x], permuted, "permute_param { order: [0, 2, 3] }")
+    yield Row("Permute", [x], permuted, "permute_param { order: [0, 2, 3] }", is_on_images=False)
     yield Row("Tile", [x], lambda x: x.repeat(1, 2, 1, 1), "tile_param { tiles: 2 }")
     shuffled = lambda x: fn.channel_shuffle(x, 4)
     yield Row("ShuffleChannel", [x], shuffled, "shuffle_channel_param { group: 4 }")
@@ -203,7 +204,7 @@ def _normalisers(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     yield Row("BatchNorm", [x], stored, variant="TEST", phase=hn.TEST)
     yield Row("BatchNorm", [x], from_batch, variant="TRAIN")
     yield Row("BN", [x], from_batch)
-    yield Row("MVN", [x], lambda x: fn.instance_norm(x, eps=1e-9))
+    yield Row("MVN", [x], lambda x: fn.group_norm(x, 64, eps=1e-9))
     yield Row("LRN", [x], lambda x: fn.local_response_norm(x, 5, 1))
     text = "norm_param { across_spatial: false channel_shared: false }"
     yield Row("Normalize", [x], lambda x, scale: fn.normalize(x) * _by_channel(scale), text)
@@ -277,4 +278,4 @@ def _others(size: Size, x: tuple[int, ...]) -> Iterator[Row]:
     shape = f"shape {{ dim: {list(x)} }}"
     yield Row("Parameter", [], None, f"parameter_param {{ {shape} }}")
     text = f"dummy_data_param {{ {shape} data_filler {{ type: 'uniform' }} }}"
-    yield Row("DummyData", [], lambda: torch.rand(x), text, is_random=True, **forward_only)
+    yield Row("DummyData", [], lambda: torch.rand(x), text, is_comparable=False, **forward_only)

@@ -2,8 +2,8 @@
 
 A layer is a net of its own here, timed through ``net.forward()`` and ``net.backward()``, with its
 bottoms and tops in Caffe's layout. Both engines' results are compared first. Each cell has the two
-times and their ratio. The ratio leaves out what each engine takes for a ReLU of one value, because
-a net pays that once for all its layers.
+times and their ratio. The ratio leaves out what each engine takes for a layer on single values,
+because a net pays that once for all its layers.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,11 +25,7 @@ TURN_SECONDS = 0.02
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 SLOW = 1.5  # A larger ratio is marked.
 Call = Callable[[], Any]
-
-
-class Times(NamedTuple):
-    ours: float
-    peer: float
+Calls = tuple[Call, Call | None]  # Ours, and PyTorch's.
 
 
 def build(row: Row, threads: int, channels_last: bool) -> hn.Net:
@@ -67,7 +63,7 @@ def build(row: Row, threads: int, channels_last: bool) -> hn.Net:
     return net
 
 
-def passes(row: Row, threads: int, channels_last: bool) -> Iterator[tuple[Call, Call | None]]:
+def passes(row: Row, threads: int, channels_last: bool) -> Iterator[Calls]:
     """Yield our forward pass and PyTorch's, and then the backward ones."""
     net = build(row, threads, channels_last)
 
@@ -96,8 +92,8 @@ def passes(row: Row, threads: int, channels_last: bool) -> Iterator[tuple[Call, 
     results = list(results) if isinstance(results, list | tuple) else [results]
     for top, result in zip(tops, results, strict=False):
         compare(row, top, result)
-    with torch.no_grad():
-        yield net.forward, row.peer and (lambda: row.peer(*tensors))
+    untracked = [x.detach() for x in tensors]
+    yield net.forward, row.peer and (lambda: row.peer(*untracked))
     if not row.has_backward:
         return
 
@@ -132,7 +128,7 @@ def passes(row: Row, threads: int, channels_last: bool) -> Iterator[tuple[Call, 
 
 
 def compare(row: Row, ours: torch.Tensor, theirs: torch.Tensor) -> None:
-    if not row.is_random:
+    if row.is_comparable:
         expected = theirs.detach().float().flatten()
         torch.testing.assert_close(
             ours.flatten(), expected, rtol=0, atol=1e-3 * expected.abs().max()
@@ -149,16 +145,23 @@ def microseconds(call: Call) -> float:
     return 1e6 * statistics.median(times)
 
 
-def race(ours: Call, peer: Call | None, rounds: int) -> Times:
-    turns = [(microseconds(ours), microseconds(peer) if peer else 0) for _ in range(rounds)]
-    return Times(*map(statistics.median, zip(*turns, strict=True)))
+def race(calls: Calls, trivial: Calls, rounds: int) -> str:
+    (ours, peer), (our_fixed, their_fixed) = calls, trivial
+    if peer is None:
+        return f"{statistics.median(microseconds(ours) for _ in range(rounds)):.0f}"
+    turns = [[microseconds(x) for x in (our_fixed, ours, their_fixed, peer)] for _ in range(rounds)]
+    our_fixed, mine, their_fixed, theirs = map(min, zip(*turns, strict=True))
+    ratio = max(mine - our_fixed, 0) / max(theirs - their_fixed, 1)
+    return f"{mine:.0f} / {theirs:.0f} ({ratio:.2f}){' !' * (ratio > SLOW)}"
 
 
-def cell(times: Times, fixed: Times) -> str:
-    if not times.peer:
-        return f"{times.ours:.0f}"
-    ratio = max(times.ours - fixed.ours, 0) / max(times.peer - fixed.peer, 1)
-    return f"{times.ours:.0f} / {times.peer:.0f} ({ratio:.2f}){' !' * (ratio > SLOW)}"
+def trivial_like(row: Row) -> Row:
+    """A layer with next to nothing to do, and as many blobs going in or out."""
+    if row.tops > 1:
+        return Row("Slice", [(1, row.tops)], lambda x: x.sum(), tops=row.tops, is_comparable=False)
+    if len(row.bottoms) > 1:
+        return Row("Eltwise", [(1,)] * len(row.bottoms), lambda x, *_: x.neg(), is_comparable=False)
+    return Row("ReLU", [(1,)], torch.relu)
 
 
 def main() -> None:
@@ -174,19 +177,13 @@ def main() -> None:
     )
     columns = [f"{size} {direction}" for size in SIZES for direction in ("forward", "backward")]
     print(f"| Layer | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    fixed = [
-        race(*x, args.rounds)
-        for x in passes(Row("ReLU", [(1,)], torch.relu), args.threads, args.channels_last)
-    ]
-    print(f"| One value | {' | '.join(f'{x.ours:.0f} / {x.peer:.0f}' for x in fixed)} | | |")
     for variants in zip(*map(rows, SIZES.values()), strict=True):
         if re.search(args.pattern, variants[0].name):
             cells = []
             for row in variants:
-                times = [
-                    race(*x, args.rounds) for x in passes(row, args.threads, args.channels_last)
-                ]
-                cells += [*map(cell, times, fixed), ""][:2]
+                real = passes(row, args.threads, args.channels_last and row.is_on_images)
+                pairs = zip(real, passes(trivial_like(row), args.threads, False), strict=False)
+                cells += [*(race(*pair, args.rounds) for pair in pairs), ""][:2]
             print(f"| {variants[0].name} | {' | '.join(cells)} |", flush=True)
 
 

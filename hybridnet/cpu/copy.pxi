@@ -34,6 +34,11 @@ cdef void copy_transposed(const Block* block) noexcept nogil:
             rows, columns = block.rows - row, block.columns - column
             load_transposed(square, block.start[1] + column * pitch + row, pitch, columns, rows)
             for i in range(LANES):
+                # One side has too many streams for the CPU to follow, so fetch its next block.
+                if out_pitch > pitch:
+                    prefetch_l2(block.start[0] + (row + i) * out_pitch + column + block.columns)
+                else:
+                    prefetch_l2(block.start[1] + (column + i) * pitch + row + block.rows)
                 if i < rows:
                     vstore_n(block.start[0] + (row + i) * out_pitch + column, square[i], columns)
 

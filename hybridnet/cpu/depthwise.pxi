@@ -144,7 +144,7 @@ cdef struct TapProducts:
 
 cdef inline vec row_products(
     const float* x, Py_ssize_t x_step, const float* dy, Py_ssize_t dy_step, Py_ssize_t count,
-    Py_ssize_t n,
+    Py_ssize_t n, const float* ahead,
 ) noexcept nogil:
     cdef vec sums[4]
     cdef Py_ssize_t i = 0
@@ -154,6 +154,7 @@ cdef inline vec row_products(
     while i + 4 <= count:
         for j in range(4):
             sums[j] += vload_n(x + (i + j) * x_step, n) * vload_n(dy + (i + j) * dy_step, n)
+            prefetch_l2(ahead + (i + j) * x_step)
         i += 4
     for i in range(i, count):
         sums[0] += vload_n(x + i * x_step, n) * vload_n(dy + i * dy_step, n)
@@ -194,7 +195,7 @@ cdef void tap_products_item(
                     n = w.channels - c
                     total = row_products(
                         x + c, w.stride[1] * w.channels, dy + c, w.channels,
-                        columns.stop - columns.start, n,
+                        columns.stop - columns.start, n, x + c + w.stride[0] * w.width * w.channels,
                     )
                     add_to(out + c, total, n)
 

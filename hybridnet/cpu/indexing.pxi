@@ -7,85 +7,75 @@ cdef struct Indexing:
     Py_ssize_t items
     bint shares_indices  # One line of them serves all.
     bint adds  # For a scatter.
-    Py_ssize_t slices  # For a scatter: items split the inner axis into this many.
+    Py_ssize_t shards  # Writers that a scatter by shared indices deals its targets out to.
     Py_ssize_t taps  # For a resampling.
 
 
-cdef inline Py_ssize_t checked(float index, Py_ssize_t length, Worker* worker) noexcept nogil:
-    """Return the whole part of an index, or -1 after refusing it."""
-    if -1 < index < <double>length:
-        return <Py_ssize_t>index
-    worker.refused = True
-    return -1
-
-
-cdef inline void gather_each(
-    float* out, const float* x, const float* indices, Py_ssize_t count, Py_ssize_t length,
-    Py_ssize_t inner, Py_ssize_t step, Worker* worker,
+cdef inline bint refuses(
+    const float* indices, Py_ssize_t count, Py_ssize_t length, Worker* worker
 ) noexcept nogil:
-    cdef Py_ssize_t i, index
-    for i in range(count):
-        index = checked(indices[i], length, worker)
-        if index >= 0:
-            out[i] = x[index * inner + i * step]
+    """Check indices ahead of their use, a vector at a time. Each counts by its whole part.
+
+    No float lies between a length and what it rounds up to, so the comparison is safe.
+    """
+    cdef vec index, faults = vzero(), one = vsplat(1)
+    cdef vec limit = vsplat(min(length, 1 << 30) if length else -1)
+    cdef Py_ssize_t i
+    for i from 0 <= i < count by LANES:
+        index = vload_n(indices + i, count - i)
+        faults = vif_less(vsplat(-1), index, vif_less(index, limit, faults, one), one)
+    if vnonzero_lanes(vbits(faults)):
+        worker.refused = True
+    return worker.refused
 
 
 cdef void gather_item(
     const void* p, float** operands, Py_ssize_t item, Worker* worker
 ) noexcept nogil:
     cdef Indexing op = (<const Indexing*>p)[0]
-    cdef Py_ssize_t row = share_start(op.outer * op.count, op.items, item), rows, i, index
-    cdef Py_ssize_t end = share_start(op.outer * op.count, op.items, item + 1)
+    cdef Py_ssize_t row = share_start(op.outer * op.count, op.items, item), rows, i, j
+    cdef Py_ssize_t end = share_start(op.outer * op.count, op.items, item + 1), inner = op.inner
     cdef const float* x
     cdef const float* indices
     cdef float* out
     while row < end:
         rows = min(op.count - row % op.count, end - row)
-        out, x = operands[0] + row * op.inner, operands[1] + row // op.count * op.length * op.inner
-        indices = operands[2] + (row % op.count if op.shares_indices else row * op.inner)
-        if op.inner == 1:
-            gather_each(out, x, indices, rows, op.length, 1, 0, worker)
+        out, x = operands[0] + row * inner, operands[1] + row // op.count * op.length * inner
+        indices = operands[2] + (row % op.count if op.shares_indices else row * inner)
+        if refuses(indices, rows * (1 if op.shares_indices else inner), op.length, worker):
+            return
+        if inner == 1:
+            for i in range(rows):
+                out[i] = x[<int>indices[i]]
+        elif op.shares_indices:
+            for i in range(rows):
+                copy_run(out + i * inner, x + <int>indices[i] * inner, inner)
         else:
             for i in range(rows):
-                if op.shares_indices:
-                    index = checked(indices[i], op.length, worker)
-                    copy_run(out, x + max(index, 0) * op.inner, op.inner * (index >= 0))
-                else:
-                    gather_each(out, x, indices + i * op.inner, op.inner, op.length,
-                                op.inner, 1, worker)
-                out += op.inner
+                for j in range(inner):
+                    out[i * inner + j] = x[<int>indices[i * inner + j] * inner + j]
         row += rows
 
 
 cdef inline void scatter_block(
-    const Indexing* op, float* out, const float* x, const float* indices, Py_ssize_t width,
-    Worker* worker,
+    const Indexing* op, float* out, const float* x, const float* indices, Span own, Py_ssize_t inner
 ) noexcept nogil:
-    cdef Py_ssize_t position, i, index
+    cdef Py_ssize_t position, i
     cdef float* target
-    if width == op.inner:
-        fill_run(out, vzero(), op.length * width)
-    else:
-        for position in range(op.length):
-            fill_run(out + position * op.inner, vzero(), width)
+    fill_run(out + own.start * inner, vzero(), (own.stop - own.start) * inner)
     for position in range(op.count):
-        if op.shares_indices:
-            index = checked(indices[position], op.length, worker)
-            if index < 0:
-                return
-            if op.adds:
-                for i from 0 <= i < width by LANES:
-                    add_to(out + index * op.inner + i, vload_n(x + i, width - i), width - i)
-            else:
-                copy_run(out + index * op.inner, x, width)
-        else:
-            for i in range(width):
-                index = checked(indices[position * op.inner + i], op.length, worker)
-                if index < 0:
-                    return
-                target = out + index * op.inner + i
+        if not op.shares_indices:
+            for i in range(inner):
+                target = out + <int>indices[position * inner + i] * inner + i
                 target[0] = target[0] + x[i] if op.adds else x[i]
-        x += op.inner
+        elif own.start <= <int>indices[position] < own.stop:
+            target = out + <int>indices[position] * inner
+            if op.adds:
+                for i from 0 <= i < inner by LANES:
+                    add_to(target + i, vload_n(x + i, inner - i), inner - i)
+            else:
+                copy_run(target, x, inner)
+        x += inner
 
 
 cdef void scatter_item(
@@ -93,19 +83,25 @@ cdef void scatter_item(
 ) noexcept nogil:
     """Each target has one writer, which takes the values in order, so results repeat exactly."""
     cdef Indexing op = (<const Indexing*>p)[0]
-    cdef Py_ssize_t vectors = (op.inner + LANES - 1) // LANES, block, outer, left, right, at
+    cdef Py_ssize_t block, shard, at
+    cdef const float* indices
+    cdef float* out
+    cdef Span own
     for block in range(
-        share_start(op.outer * op.slices, op.items, item),
-        share_start(op.outer * op.slices, op.items, item + 1),
+        share_start(op.outer * op.shards, op.items, item),
+        share_start(op.outer * op.shards, op.items, item + 1),
     ):
-        outer = block // op.slices
-        left = share_start(vectors, op.slices, block % op.slices) * LANES
-        right = min(share_start(vectors, op.slices, block % op.slices + 1) * LANES, op.inner)
-        at = outer * op.count * op.inner + left
-        scatter_block(
-            &op, operands[0] + outer * op.length * op.inner + left, operands[1] + at,
-            operands[2] + at * (not op.shares_indices), right - left, worker,
-        )
+        shard, at = block % op.shards, block // op.shards * op.count * op.inner
+        own.start = share_start(op.length, op.shards, shard)
+        own.stop = share_start(op.length, op.shards, shard + 1)
+        out = operands[0] + block // op.shards * op.length * op.inner
+        indices = operands[2] + (0 if op.shares_indices else at)
+        if refuses(indices, op.count * (1 if op.shares_indices else op.inner), op.length, worker):
+            return
+        if op.inner == 1:
+            scatter_block(&op, out, operands[1] + at, indices, own, 1)
+        else:
+            scatter_block(&op, out, operands[1] + at, indices, own, op.inner)
 
 
 cdef void resample_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:

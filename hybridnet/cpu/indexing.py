@@ -13,9 +13,8 @@ from hybridnet.primitives.indexing import gathered, scattered
 def _indexing(call: Call, threads: int) -> Iterator[Step]:
     assert call.value.op is not None
     sizes = indexing_of(call)
-    outer, inner = sizes["outer"], sizes["inner"]
-    slices = min(ceil_div(2 * threads, outer), ceil_div(inner, 4 * core().lanes))
-    parts = outer * (slices if call.value.op is scattered else sizes["count"])
+    shards = ceil_div(threads, sizes["outer"]) if sizes["shares_indices"] else 1
+    parts = sizes["outer"] * (shards if call.value.op is scattered else sizes["count"])
     items = min(parts, ceil_div(max(call.out.size, call.value.operands[1].size), ITEM_VALUES))
-    bound = getattr(core(), call.value.op.name)({**sizes, "slices": slices, "items": items})
+    bound = getattr(core(), call.value.op.name)({**sizes, "shards": shards, "items": items})
     yield Step(bound, items, [call.out, *call.operands])

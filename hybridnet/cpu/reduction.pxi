@@ -23,14 +23,14 @@ cdef struct Terms:
     const float* x
     const float* y  # May be absent.
     vec x_centre, y_centre
-    Py_ssize_t block  # How far ahead the next block of lines lies, if it is to be fetched.
+    Py_ssize_t ahead  # How far on the values to fetch meanwhile lie, or 0.
 
 
 cdef inline vec term_of(const Terms* terms, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
     cdef vec term = vload_n(terms.x + at, n) - terms.x_centre
-    if terms.block:  # Strips run across the order of memory, which the CPU does not foresee.
-        prefetch_l2(terms.x + at + terms.block)
-        prefetch_l2(terms.y + at + terms.block if terms.y else terms.x)
+    if terms.ahead:  # Strips run across the order of memory, which the CPU does not foresee.
+        prefetch_l2(terms.x + at + terms.ahead)
+        prefetch_l2(terms.y + at + terms.ahead if terms.y else terms.x)
     return term * (vload_n(terms.y + at, n) - terms.y_centre) if terms.y else term
 
 
@@ -68,7 +68,7 @@ cdef void sum_item(const void* p, float** operands, Py_ssize_t item, Worker* _) 
     cdef Strip strip
     cdef Terms terms
     cdef Py_ssize_t index, at
-    terms.block = lines.length * lines.inner if lines.inner > LANES else 0
+    terms.ahead = lines.length * lines.inner if lines.inner > LANES else 0
     for index in range(
         share_start(lines.strips, lines.items, item),
         share_start(lines.strips, lines.items, item + 1),
@@ -88,6 +88,8 @@ cdef inline void softmax_strip(const Strip* strip, float* out, const float* x) n
     for i in range(strip.vectors):
         n = strip.width - i * strip.shrink
         peak = vmax(vload_padded(x + i * strip.step, n, -INFINITY), peak)
+        prefetch_l2(x + i * strip.step + 2 * LINE)
+        prefetch_l2(out + i * strip.step)
     if strip.shrink:
         peak = vmax_of_lanes(peak)
     for i in range(strip.vectors):
@@ -101,7 +103,19 @@ cdef inline void softmax_strip(const Strip* strip, float* out, const float* x) n
         vstore_n(out + i * strip.step, vload_n(out + i * strip.step, n) * total, n)
 
 
+cdef inline void softmax_gradient_strip(
+    const Strip* strip, float* out, const float* dy, const float* y
+) noexcept nogil:
+    cdef Terms terms = Terms(dy, y, vzero(), vzero(), 0 if strip.shrink else 2 * LINE)
+    cdef vec mean = sum_strip(strip, &terms)
+    cdef Py_ssize_t i, n, at
+    for i in range(strip.vectors):
+        n, at = strip.width - i * strip.shrink, i * strip.step
+        vstore_n(out + at, (vload_n(dy + at, n) - mean) * vload_n(y + at, n), n)
+
+
 cdef void softmax_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
+    """Operands: out and x; or, for the gradient, out, dy and y."""
     cdef const Lines* lines = <const Lines*>p
     cdef Strip strip
     cdef Py_ssize_t index, at
@@ -111,7 +125,10 @@ cdef void softmax_item(const void* p, float** operands, Py_ssize_t item, Worker*
     ):
         strip = strip_at(lines, index)
         at = strip.outer * lines.length * lines.inner + strip.column
-        softmax_strip(&strip, operands[0] + at, operands[1] + at)
+        if operands[2]:
+            softmax_gradient_strip(&strip, operands[0] + at, operands[1] + at, operands[2] + at)
+        else:
+            softmax_strip(&strip, operands[0] + at, operands[1] + at)
 
 
 cdef inline void rank_strip(

@@ -18,7 +18,16 @@ def longest_sum(outer: int, inner: int) -> int:
     return max(ITEM_VALUES // inner, 32) if inner > 1 or outer < 16 else 2**40
 
 
-@kernel(reduction.reduce_sum, dot, reduction.softmax, reduction.top_k)
+_BINDERS = {
+    reduction.reduce_sum: "reduce_sum",
+    dot: "reduce_sum",
+    reduction.softmax: "softmax",
+    reduction.softmax_gradient: "softmax",
+    reduction.top_k: "top_k",
+}
+
+
+@kernel(*_BINDERS)
 def _along_axis(call: Call, threads: int) -> Iterator[Step]:
     op, attributes = call.value.op, call.value.attributes
     (axis,) = attributes.get("axes") or [attributes["axis"]]
@@ -29,7 +38,7 @@ def _along_axis(call: Call, threads: int) -> Iterator[Step]:
     lines = {"length": length, "inner": inner, "strips": strips, "items": items}
     lines |= {"count": call.out.shape[axis], "shares_y": op is dot}
     assert op is not None
-    bind = getattr(core(), "reduce_sum" if op is dot else op.name)
+    bind = getattr(core(), _BINDERS[op])
     yield Step(bind(lines), items, [call.out, *call.operands])
 
 

@@ -14,11 +14,13 @@ from hybridnet.graph import Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.lowering import as_line_sums, computed_by, linear_as_conv, with_table
 from hybridnet.primitives.convolution import conv, linear
+from hybridnet.primitives.elementwise import standardised
 from hybridnet.primitives.indexing import resampled
 from hybridnet.primitives.movement import permute
-from hybridnet.primitives.reduction import lrn, reduce_sum
+from hybridnet.primitives.reduction import lrn, reduce_sum, softmax_gradient
 
 _FEW_OUTPUTS = 8  # In a group. Any more, and a tile that is mostly empty is still faster.
+_DEEPEST_SERIAL = 1024  # Products that one thread adds up alone; a weight gradient has more.
 _FEW_PIXELS = 4
 _FEWEST_PATCHES = 32  # Any fewer, and reading Winograd's larger weights takes the time saved.
 _FEWEST_PRODUCTS = 28  # For each value that Winograd transforms.
@@ -35,6 +37,10 @@ def select(value: Value, target: Target) -> Value:
         return separate_lrn(*value.operands, **value.attributes, shape=value.shape)
     if value.op is reduce_sum:
         return as_line_sums(value, longest_sum)
+    if value.op is softmax_gradient:
+        dy, y = value.operands
+        mean = reduce_sum(dy, y, None, None, axes=(value.attributes["axis"],))
+        return standardised(dy, select(mean, target), y)
     if value.op is resampled:
         return with_table(value)
     return value
@@ -45,7 +51,11 @@ def _select_conv(value: Value, precision: str) -> Value:
     outputs, _, *kernel = weights.shape
     if precision == "fp32" and _suits_winograd(value):
         return winograd.by_transforms(value, lambda product: _select_conv(product, precision))
-    if groups > 1 and outputs // groups <= _FEW_OUTPUTS:
+    if (
+        groups > 1
+        and outputs // groups <= _FEW_OUTPUTS
+        and weights.size <= _DEEPEST_SERIAL * outputs
+    ):
         return computed_by(depthwise, value, x, permute(weights, (2, 3, 1, 0)))
     x, weights = in_fours(x, groups), in_fours(permute(weights, (0, 2, 3, 1)), 1)
     is_dense = kernel == [1, 1] and groups == 1 and x.shape[:3] == value.shape[:3]

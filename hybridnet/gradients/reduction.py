@@ -5,9 +5,9 @@ from typing import Any
 from hybridnet.gradients.reverse import Rule, gradient_of, no_gradient, rules
 from hybridnet.graph import Op, Value
 from hybridnet.primitives import pooling, reduction, regions
-from hybridnet.primitives.elementwise import divide, power, scale_shift, subtract
+from hybridnet.primitives.elementwise import divide, power, scale_shift
 from hybridnet.primitives.movement import broadcast
-from hybridnet.primitives.reduction import sum_over, window_sum
+from hybridnet.primitives.reduction import window_sum
 
 _RULES: dict[Op, Rule] = {
     reduction.top_k: no_gradient,
@@ -15,7 +15,7 @@ _RULES: dict[Op, Rule] = {
     reduction.reduce_sum: lambda dy, y, x, *absent, axes: [broadcast(dy, x.shape)],
     window_sum: lambda dy, y, x, window: [window_sum(dy, window=window)],
     reduction.softmax: lambda dy, y, x, axis: [
-        scale_shift(subtract(dy, sum_over(scale_shift(dy, y), [axis])), y)
+        reduction.softmax_gradient(dy, y, axis=axis) if x.shape[axis] > 1 else None
     ],
 }
 rules.update(_RULES)

@@ -78,11 +78,8 @@ class BackwardTrace(Recording):
         self._claim(real, layer.name)
 
         for i, (name, x) in enumerate(bottoms):
-            if flow.bottoms[i]:
-                self._write(
-                    structure.diff_of[name],
-                    None if i in layer.passive_bottoms else gradients.get(x),
-                )
+            if flow.bottoms[i] and i not in layer.passive_bottoms:
+                self._write(structure.diff_of[name], gradients.get(x))
         for blob, x, learns in zip(layer.blobs, layer.weights, flow.weights, strict=True):
             if learns and x in gradients:
                 self.sums.setdefault(blob.gradient.storage, []).append(gradients[x])

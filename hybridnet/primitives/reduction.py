@@ -56,6 +56,11 @@ def softmax(x: Array, *, axis: int) -> Array:
     return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
+@op(lambda dy, y, axis: _same(dy, axis=axis), along_axis=True, overwrites=0)
+def softmax_gradient(dy: Array, y: Array, *, axis: int) -> Array:
+    return np.asarray((dy - (dy * y).sum(axis, keepdims=True)) * y)
+
+
 def _normalised(x: Shape, *, window: int, **_: float) -> Shape:
     require(window > 0 and window % 2, f"the window must be odd, not {window}.")
     return _same(x, axis=0)

@@ -216,6 +216,7 @@ def reductions():
         yield bound(reduction.reduce_sum, shape, None, None, None, axes=(axis,))
         yield bound(reduction.top_k, whole_numbers(9, *shape), axis=axis, count=min(shape[axis], 4))
         yield bound(reduction.softmax, shape, axis=axis)
+        yield bound(reduction.softmax_gradient, shape, shape, axis=axis)
     for shape, axes in [((4, 3, 5, 6), (0, 2, 3)), ((20, 30, 35), (0, 1)), ((2, 20_010), (0, 1))]:
         out = reduction.reduce_sum.shape(shape, None, axes=axes)
         for centres in [(None, None), (out, out)]:
