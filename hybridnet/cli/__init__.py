@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from hybridnet.cli.arguments import build_parser
 from hybridnet.errors import HybridnetError
 from hybridnet.formats.names import explain
+from hybridnet.layers.python import may_import
 
 FAILED = 1
 SKIPPED_PHOTOS = 3  # 2 is argparse's status for wrong usage.
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
+    permission = may_import.set(getattr(args, "allow_python_layers", False))
     try:
         # Each command is a module with a `run`.
         status: int = importlib.import_module(f"hybridnet.cli.{args.command}").run(args)
@@ -36,4 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("hybridnet: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
+    finally:
+        may_import.reset(permission)
     return status

@@ -66,6 +66,9 @@ def _add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> Non
     if bare:
         either.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
     group.add_argument("--weights", help="the prototxt's caffemodel")
+    group.add_argument(
+        "--allow-python-layers", action="store_true", help="import the modules that the model names"
+    )
     group.add_argument("--threads", type=_count, help="default: every available core")
     group.add_argument("--gpu", metavar="N", help="run on the GPU of this number, such as 0")
     group.add_argument(

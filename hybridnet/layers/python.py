@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from hybridnet.errors import HybridnetError, ModelError, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.layers.base import HostLayer
 from hybridnet.tensor import Shape
+
+# A definition chooses the module, and importing runs code. The command turns this off.
+may_import = ContextVar("may_import", default=True)
 
 
 class Phase(enum.IntEnum):
@@ -75,6 +79,10 @@ class PythonLayer(HostLayer):
     def _imported_class(self) -> type[Layer]:
         module_name, name = self.param.module, self.param.layer
         self.check(module_name[:1].isidentifier() and name, "set python_param's module and layer.")
+        self.check(
+            may_import.get(),
+            f"it runs code from {module_name!r}. If you trust that, pass --allow-python-layers.",
+        )
         try:
             module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:

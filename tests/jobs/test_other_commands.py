@@ -63,3 +63,15 @@ def test_error_is_one_line_and_a_status(arguments, message, capsys):
 def test_runs_as_a_module():
     command = [sys.executable, "-m", "hybridnet", "--help"]
     assert "extract" in subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def test_a_python_layer_is_imported_only_on_request(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(".")
+    Path("noisy.py").write_text("import caffe; print('imported')\nclass Sink(caffe.Layer): pass")
+    layer = 'layer { type: "Python" bottom: "data" python_param { module: "noisy" layer: "Sink" } }'
+    Path("net.prototxt").write_text(tiny.INPUT + layer)
+    assert main(["info", "net.prototxt"]) == 1
+    printed = capsys.readouterr()
+    assert "--allow-python-layers" in printed.err and not printed.out
+    assert main(["info", "net.prototxt", "--allow-python-layers"]) == 0
+    assert "imported" in capsys.readouterr().out
