@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from hybridnet.cpu.convolution import depthwise, direct, gemv
-from hybridnet.cpu.elementwise import chain
 from hybridnet.cpu.packing import Panels, packed, tile_width
 from hybridnet.cpu.reduction import dot, longest_sum
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
 from hybridnet.plan.backend import Target
+from hybridnet.plan.chains import chain
 from hybridnet.plan.lowering import as_line_sums, ceil_div, computed_by, linear_as_conv, with_table
 from hybridnet.primitives.convolution import conv, linear
 from hybridnet.primitives.elementwise import affine, scale_shift

@@ -258,6 +258,3 @@ def chain(list axes, Py_ssize_t block_size, list links):
         op.links[i].fetches = fetches
         op.links[i].a, op.links[i].b = ([value for _, value in sorted(attributes)] + [0, 0])[:2]
     return bind(chain_item, &op, sizeof(op))
-
-
-max_links, max_operands = MAX_LINKS, WALK_OPERANDS

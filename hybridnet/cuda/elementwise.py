@@ -1,6 +1,7 @@
-"""Element-wise maths. Each kernel states only its formula; the loop is shared."""
+"""Element-wise maths. Each op states only its formula; loading and chaining are shared."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from hybridnet.cuda.language import (
     ZEROS,
     Float,
     Operands,
+    Quad,
     device_function,
     float32,
     int32,
@@ -22,6 +24,7 @@ from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.walk import Axis, axes_of, load_run, locate, run_width
 from hybridnet.graph import Op
 from hybridnet.plan.backend import backend_op
+from hybridnet.plan.chains import chain, links_of
 from hybridnet.plan.lowering import merged_axes
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives import elementwise
@@ -32,14 +35,24 @@ _UNIT = float32(2**-23)
 rounded_to_tf32 = backend_op("rounded_to_tf32")
 
 
-class Elementwise(NamedTuple):
-    total: int
-    axes: tuple[Axis, ...]
-    has_y: bool  # An absent y is 1, and an absent z is 0.
-    has_z: bool
+class Scalars(NamedTuple):
     low: Float
     high: Float
     exponent: Float
+
+
+class Chain(NamedTuple):
+    total: int
+    axes: tuple[Axis, ...]  # Of the output and three inputs.
+    more_axes: tuple[Axis, ...]  # Of four more, if there are any.
+    moves: tuple[bool, ...]  # Whether each operand has runs, or else one value repeated.
+    scalars: tuple[Scalars, ...]  # Of each link.
+
+
+Formula = Callable[[Float, Float, Float, Scalars], Float]
+# Returns runs of values: ones and zeros for an absent y and z, the inputs, and the links' results.
+Evaluator = Callable[[Operands, Chain, tuple[int, ...]], tuple[Quad, ...]]
+Structure = tuple[tuple[Op, tuple[int | None, ...]], ...]  # A chain's links without their scalars.
 
 
 @device_function
@@ -81,7 +94,7 @@ def scrambled(x: Float, y: Float, z: Float) -> Float:
     return (float32(int32(bits >> 9 & 0x7FFFFF)) + float32(0.5)) * _UNIT
 
 
-FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
+FORMULAS: dict[Op, Formula] = {
     elementwise.affine: lambda x, y, z, p: clamp(x * y + z, p.low, p.high),
     elementwise.prelu: lambda x, y, z, p: leak(x, y),
     elementwise.maximum: lambda x, y, z, p: x if x > y else y,
@@ -105,34 +118,82 @@ FORMULAS: dict[Op, Callable[[Float, Float, Float, Elementwise], Float]] = {
 }
 
 
-@functools.cache
-def _applying(op: Op, width: int) -> Callable[[Operands, Elementwise, int], None]:
-    formula = device_function(FORMULAS[op])
+for _formula in FORMULAS.values():
+    device_function(_formula)
 
-    def apply(operands: Operands, p: Elementwise, index: int) -> None:
-        (out, i, j, k), steps = locate(p.axes, int32(width * index)), p.axes[0].strides
-        x = load_run(operands[1], i, width == 4 and steps[1] != 0)
-        y = load_run(operands[2], j, width == 4 and steps[2] != 0) if p.has_y else _ONES
-        z = load_run(operands[3], k, width == 4 and steps[3] != 0) if p.has_z else ZEROS
-        if width == 4:
-            a, b = formula(x[0], y[0], z[0], p), formula(x[1], y[1], z[1], p)
-            store4(
-                operands[0], out, (a, b, formula(x[2], y[2], z[2], p), formula(x[3], y[3], z[3], p))
-            )
-        else:
-            operands[0][out] = formula(x[0], y[0], z[0], p)
 
-    apply.__name__ = f"{op.name}_of_{width}"
+@device_function
+def absent(operands: Operands, p: Chain, offsets: tuple[int, ...]) -> tuple[Quad, ...]:
+    return _ONES, ZEROS
+
+
+def _then_load(before: Evaluator, operand: int, width: int) -> Evaluator:
+    def load(operands: Operands, p: Chain, offsets: tuple[int, ...]) -> tuple[Quad, ...]:
+        is_four = width == 4 and p.moves[operand] != 0
+        return (
+            *before(operands, p, offsets),
+            load_run(operands[operand], offsets[operand], is_four),
+        )
+
+    return device_function(load)
+
+
+def _then_apply(
+    before: Evaluator, link: int, op: Op, sources: tuple[int | None, ...], width: int
+) -> Evaluator:
+    formula = FORMULAS[op]
+    i, j, k = (
+        default if x is None else 2 + x for x, default in zip(sources, (0, 0, 1), strict=True)
+    )
+
+    def apply(operands: Operands, p: Chain, offsets: tuple[int, ...]) -> tuple[Quad, ...]:
+        runs, s = before(operands, p, offsets), p.scalars[link]
+        x, y, z = runs[i], runs[j], runs[k]
+        a = formula(x[0], y[0], z[0], s)
+        if width == 1:
+            return (*runs, (a, a, a, a))
+        b, c = formula(x[1], y[1], z[1], s), formula(x[2], y[2], z[2], s)
+        return (*runs, (a, b, c, formula(x[3], y[3], z[3], s)))
+
     return device_function(apply)
 
 
-@kernel(*FORMULAS)
-def _elementwise(call: Call, setting: Setting) -> Iterator[Launch]:
-    assert call.value.op is not None
-    x, y, z = (*call.operands, None, None)[:3]
-    scalars = (float32(call.value.attributes.get(key, 0)) for key in ("low", "high", "exponent"))
-    merged, operands = merged_axes(call.out, [x, y, z]), [call.out, x, y, z]
-    width = run_width(merged, operands)
-    given = y is not None, z is not None
-    parameters = Elementwise(call.value.size // width, axes_of(merged), *given, *scalars)
-    yield setting.for_each(_applying(call.value.op, width), operands, parameters)
+@functools.cache
+def chain_body(
+    structure: Structure, inputs: int, width: int
+) -> Callable[[Operands, Chain, int], None]:
+    """Each structure is a kernel of its own, so that all its values stay in registers."""
+    evaluate: Evaluator = absent
+    for operand in range(1, 1 + inputs):
+        evaluate = _then_load(evaluate, operand, width)
+    for link, (op, sources) in enumerate(structure):
+        evaluate = _then_apply(evaluate, link, op, sources, width)
+
+    def run_chain(operands: Operands, p: Chain, index: int) -> None:
+        offsets = locate(p.axes, int32(width * index)) + locate(p.more_axes, int32(width * index))
+        result = evaluate(operands, p, offsets)[-1]
+        if width == 4:
+            store4(operands[0], offsets[0], result)
+        else:
+            operands[0][offsets[0]] = result[0]
+
+    run_chain.__name__ = (
+        f"chain_{hashlib.sha256(repr((structure, inputs, width)).encode()).hexdigest()[:16]}"
+    )
+    return device_function(run_chain)
+
+
+@kernel(chain, *FORMULAS)
+def _chain(call: Call, setting: Setting) -> Iterator[Launch]:
+    operands, links = [call.out, *filter(None, call.operands)], links_of(call.value)
+    merged = merged_axes(call.out, operands[1:])
+    width, given = run_width(merged, operands), (dict(link.attributes) for link in links)
+    parameters = Chain(
+        total=call.value.size // width,
+        axes=axes_of(merged),
+        more_axes=axes_of([(size, steps[4:]) for size, steps in merged if steps[4:]]),
+        moves=tuple(map(bool, merged[0][1])) if merged else (False,) * len(operands),
+        scalars=tuple(Scalars(*(float32(x.get(key, 0)) for key in Scalars._fields)) for x in given),
+    )
+    structure = tuple((link.op, link.sources) for link in links)
+    yield setting.for_each(chain_body(structure, len(operands) - 1, width), operands, parameters)

@@ -93,6 +93,16 @@ def image_of(operands: Operands, p: RoiPooling, at: int) -> int:
 
 
 @device_function
+def is_near(p: RoiPooling, regions: Pointer, at: int, y: int, x: int) -> bool:
+    """A quick test that no pixel of a bin fails, whichever way the corners were rounded."""
+    slack, near = float32(2) * (ONE + abs(p.scale)), True
+    for i, place in enumerate((float32(x), float32(y))):
+        first, last = regions[at + 1 + i] * p.scale, regions[at + 3 + i] * p.scale
+        near &= first - slack <= place <= max(first, last) + slack
+    return near
+
+
+@device_function
 def roi_pool_value(operands: Operands, p: RoiPooling, index: int) -> None:
     (out, x, regions, _), w = operands, p.window
     pixel, channel = divide(index, w.out_channels)
@@ -124,7 +134,9 @@ def roi_unpool_value(operands: Operands, p: RoiPooling, index: int) -> None:
     right = int32(left + 1) if p.position_sensitive else w.out_width.value
     for region in range(p.regions):
         at = int32(5 * region)
-        for row in range(top, bottom if image_of(operands, p, at) == image else top):
+        if image_of(operands, p, at) != image or not is_near(p, regions, at, y, x):
+            continue
+        for row in range(top, bottom):
             rows = row_span(p, regions, at, row)
             for column in range(left, right if rows[0] <= y < rows[1] else left):
                 columns = column_span(p, regions, at, column)

@@ -10,6 +10,7 @@ from hybridnet.errors import ShapeError
 from hybridnet.graph import Value, in_order, rewrite
 from hybridnet.host_memory import Memory
 from hybridnet.plan.backend import Target, Workspaces, backend_for
+from hybridnet.plan.chains import in_chains
 from hybridnet.plan.rewrite import optimise
 from hybridnet.plan.schedule import Region, Schedule
 from hybridnet.primitives.movement import literal
@@ -42,7 +43,7 @@ class Plan:
         self.target = target
         backend, for_constants = backend_for(target.device), inputs is None
         outputs = rewrite(
-            outputs if for_constants else backend.arrange(optimise(outputs), target),
+            outputs if for_constants else in_chains(backend.arrange(optimise(outputs), target)),
             lambda value, _: backend.select(value, target),
             constants_too=for_constants,
         )

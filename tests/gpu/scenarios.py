@@ -208,9 +208,12 @@ def every_launch():
         for by_warpgroups in {False, precision != "fp32"}:
             function = implicit_gemm.tiled_product(Tile(*shape, precision), by_warpgroups, False)
             found.append(product._replace(kernel=function))
-    formula = next(x for x in found if isinstance(x.parameters, elementwise.Elementwise))
-    for op, width in itertools.product(elementwise.FORMULAS, (1, 4)):
-        found.append(formula._replace(kernel=steps.grid_stride(elementwise._applying(op, width))))
+    formula = next(
+        x for x in found if isinstance(x.parameters, elementwise.Chain) and len(x.operands) == 4
+    )
+    for op in elementwise.FORMULAS:
+        body = elementwise.chain_body(((op, (0, 1, 2)),), 3, 4)
+        found.append(formula._replace(kernel=steps.grid_stride(body)))
     # The code for each rank is the same in all formulas, so one stands for them.
     for launch in {type(x.parameters): x for x in found}.values():
         for field in {"axes", "outer_axes"}.intersection(launch.parameters._fields):
