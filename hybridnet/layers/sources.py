@@ -1,7 +1,7 @@
 """The layers that a net's inputs come from."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -29,6 +29,22 @@ class Source(HostLayer):
 
     def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
         return self.shapes[: len(self.top_names)]
+
+    @property
+    def progress(self) -> dict[str, int]:
+        """All that decides the batches to come. Assign a saved one to carry on from there."""
+        return {}
+
+    @progress.setter
+    def progress(self, saved: Mapping[str, int]) -> None:
+        pass
+
+    def preflight(self, classes: Mapping[str, int], ignored: Mapping[str, int]) -> None:
+        """Raise now for what would stop training later, as far as that is cheap to know.
+
+        Both arguments are by the name of a top that holds labels: the number of classes, and the
+        label that the loss ignores, if there is one.
+        """
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         raise ModelError(
