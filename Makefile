@@ -32,7 +32,7 @@ gpu-check:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m hybridnet device_query --gpu 0
 	$(PYTHON) -m pytest --gpu -k gpu --ignore tests/gpu/test_platforms.py \
-		tests/gpu tests/conformance tests/layers tests/net; \
+		tests/gpu tests/conformance tests/layers tests/net tests/solver; \
 		tests=$$?; $(PYTHON) -m bench.gpu && exit $$tests
 
 build: .venv/built

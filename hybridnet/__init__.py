@@ -9,6 +9,7 @@ from hybridnet.errors import (
     ImageError,
     ModelError,
     ShapeError,
+    TrainingError,
     UnknownNameError,
 )
 from hybridnet.features import compute_features
@@ -24,6 +25,16 @@ from hybridnet.pycaffe.classifier import Classifier
 from hybridnet.pycaffe.detector import Detector
 from hybridnet.pycaffe.net_spec import NetSpec, params, to_proto
 from hybridnet.pycaffe.timer import Timer
+from hybridnet.solver import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    RMSPropSolver,
+    SGDSolver,
+    Solver,
+    get_solver,
+)
 from hybridnet.tensor import Tensor
 from hybridnet.zoo import load
 
@@ -32,6 +43,9 @@ __version__ = "0.1.0"
 __all__ = [
     "TEST",
     "TRAIN",
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
     "Blob",
     "Classifier",
     "Detector",
@@ -40,17 +54,23 @@ __all__ = [
     "ImageError",
     "Layer",
     "ModelError",
+    "NesterovSolver",
     "Net",
     "NetSpec",
+    "RMSPropSolver",
+    "SGDSolver",
     "ShapeError",
+    "Solver",
     "Tensor",
     "Timer",
+    "TrainingError",
     "UnknownNameError",
     "classifier",
     "compute_features",
     "coord_map",
     "detector",
     "draw",
+    "get_solver",
     "init_log",
     "io",
     "layer_type_list",

@@ -30,6 +30,7 @@ cdef struct Worker:
     Py_ssize_t cached  # A kernel's note of what its scratch holds; -1 when a step begins.
     float density  # The share of nonzero values in the rows that scratch points to.
     bint refused  # Set by a kernel that met an index out of range.
+    float culprit  # That index.
 
 # Operands are the output and then the inputs; an absent one is NULL.
 ctypedef void (*KernelFunction)(
@@ -52,7 +53,8 @@ cdef struct Run:
     float* scratch
     Py_ssize_t scratch_size
     double* started  # When each step began, if wanted.
-    Py_ssize_t refused  # The step that refused its input, or -1.
+    Py_ssize_t refused  # The first step that refused its input, or -1.
+    float culprit
 
 
 cdef inline Py_ssize_t share_start(
@@ -77,7 +79,7 @@ cdef void work_through(Run* run) noexcept nogil:
     cdef Py_ssize_t* cursor
     cdef const Step* step
     cdef float* operands[MAX_OPERANDS]
-    cdef Worker worker = Worker(run.scratch + me * run.scratch_size, -1, 1, False)
+    cdef Worker worker = Worker(run.scratch + me * run.scratch_size, -1, 1, False, 0)
     cdef uint64_t callers_mode = get_float_mode()
     set_float_mode(callers_mode | FLUSH_DENORMALS)
 
@@ -99,8 +101,8 @@ cdef void work_through(Run* run) noexcept nogil:
                 taken = atomic_take(cursor)
                 if taken < count:
                     step.function(step.parameters, operands, first + taken, &worker)
-        if worker.refused:
-            run.refused, worker.refused = index, False
+        if worker.refused and run.refused < 0:
+            run.refused, run.culprit = index, worker.culprit
     set_float_mode(callers_mode)
 
 
@@ -176,10 +178,11 @@ cdef class StepList:
         self, list arrays, Addresses shared, Py_ssize_t scratch_at, Py_ssize_t scratch_size,
         int threads, double[::1] clock=None,
     ):
-        """Run on the slots ``arrays`` and then ``shared``; return the step that refused, or -1.
+        """Run on the slots ``arrays`` and then ``shared``.
 
-        Each thread's scratch lies in the first array, from ``scratch_at`` on. ``clock`` receives
-        the time at which each step began, and that at which the last one ended.
+        Return the step that refused its input and the value that it met, or None. Each thread's
+        scratch lies in the first array, from ``scratch_at`` on. ``clock`` receives the time at
+        which each step began, and that at which the last one ended.
         """
         cdef Py_ssize_t i, own = len(arrays), slots = own + len(shared.arrays)
         cdef Run run
@@ -200,7 +203,7 @@ cdef class StepList:
             PyMem_Free(run.slots)
         if clock is not None:
             clock[run.count] = openmp.omp_get_wtime()
-        return run.refused
+        return None if run.refused < 0 else (run.refused, run.culprit)
 
 
 def builds_for_this_cpu():
@@ -230,5 +233,6 @@ include "cpu/depthwise.pxi"
 include "cpu/pooling.pxi"
 include "cpu/regions.pxi"
 include "cpu/indexing.pxi"
+include "cpu/descent.pxi"
 include "cpu/patches.pxi"
 include "cpu/suppression.pxi"

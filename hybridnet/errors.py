@@ -24,6 +24,10 @@ class DeviceError(HybridnetError, RuntimeError):
     """A device, instruction set or precision is not available."""
 
 
+class TrainingError(HybridnetError, ArithmeticError):
+    """Training has diverged."""
+
+
 class UnknownNameError(HybridnetError, KeyError):
     """No blob or layer has the given name."""
 

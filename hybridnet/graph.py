@@ -25,7 +25,8 @@ class Op:
     elementwise: bool = False
     along_axis: bool = False  # It treats every axis alike, except its `axis` or `axes`.
     flops: Callable[["Value"], int] | None = None
-    refusal: Callable[["Value"], str] | None = None  # If its kernel meets values it cannot use.
+    mutates: bool = False  # It also writes to its operands, which must be a plan's own inputs.
+    refusal: Callable[["Value", float], str] | None = None  # Of a value that its kernel met.
     # What every backend's kernel promises, and the memory planner relies on:
     reads_strided: bool = False  # Operands need not be contiguous.
     writes_pitched: bool = False  # The output may be a range of a wider array's last axis.

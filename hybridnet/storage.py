@@ -55,11 +55,12 @@ class Storage:
         self.was_read = False
         self.was_set = False  # Whether a script ever gave it an array.
         self.host = HostMemory()
+        self._drop_mirror()
         self.replace(0)
 
     def replace(self, size: int, dtype: DTypeLike = np.float32) -> None:
         """Leave the old memory to its views and start again with zeros."""
-        self.host.touch()
+        self.touch()
         self.host = HostMemory(size, dtype)
         # If set, the values have yet to be computed: calling it returns them.
         self.pending: Callable[[], Memory] | None = None
@@ -112,7 +113,7 @@ class Storage:
         """Make the values zeros. Nothing is written unless something reads them."""
         if not self.is_zero:
             self.pending = _Zeros(self.host.size)
-            self.host.touch()
+            self.touch()
             if self._is_exported or self.host.is_exposed:
                 self._settle_pending()
                 self.written()
@@ -144,6 +145,7 @@ class Storage:
         if self._ahead > size:
             self._refresh_host()
         self._ahead, self._mirrored = 0, None
+        self.touch()
         return self.host.write()
 
     def written(self) -> None:
@@ -177,6 +179,21 @@ class Storage:
         if self._is_exported:
             version.doubt()
         return version
+
+    def version_near(self, device: str, size: int) -> Version:
+        """As `version`; but values that only that GPU has stay there."""
+        is_there = self._ahead >= size > 0 and self._mirror and self._mirror.gpu.name == device
+        if is_there and self.pending is None and not self._is_exported:
+            version = self.snapshot(device, size)
+            version.is_current = True
+            return version
+        return self.version(size)
+
+    def touch(self) -> None:
+        """Make whoever holds a version look again."""
+        self.host.touch()
+        if (version := self._mirror_version()) is not None:
+            version.doubt()
 
     def snapshot(self, device: str, size: int) -> Version:
         """Return the values on a device as they are now, whatever happens to them later."""
@@ -220,6 +237,7 @@ class Storage:
         if self._ahead:
             assert self._mirror is not None
             self._mirrored = None
+            self.touch()  # From now on a script may write on this side.
             self._mirror.download(self.host.write()[: self._ahead])
             self._mirrored, self._ahead = self.host.version(self._ahead), 0
 

@@ -83,7 +83,7 @@ class Tensor:
     def resize(self, shape: Iterable[int]) -> None:
         """Change the shape. The values stay, in memory order, unless they need more room."""
         self.shape = check_shape(shape)
-        self.storage.with_room_for(self.size).host.touch()
+        self.storage.with_room_for(self.size).touch()
 
     def read(self) -> Array:
         """Return the values on the host, for the engine to read at once."""

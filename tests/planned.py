@@ -52,6 +52,7 @@ class Planned:
         self.leaves = [*self.inputs, *(leaf(t, t.shape, constant=True) for t in self.tensors)]
         result = function(*self.leaves)
         self.outputs = result if isinstance(result, list) else [result]
+        self.mutates = any(x.op and x.op.mutates for x in self.outputs)
         self.plan = Plan(self.inputs, self.outputs, Target(device, threads, precision))
 
     @property
@@ -60,7 +61,8 @@ class Planned:
 
     def expected(self):
         values = {x: a.astype(np.float64) for x, a in zip(self.leaves, self.arrays, strict=True)}
-        return evaluate(self.outputs, values.get)
+        results = evaluate(self.outputs, values.get)
+        return results + [values[x] for x in self.inputs if self.mutates]
 
     def run(self):
         memory, given = Guarded(), [array.ravel() for array in self.arrays[: len(self.inputs)]]
@@ -69,9 +71,13 @@ class Planned:
         constants = Weights(self.tensors, self.device).bound_to(self.plan)
         self.plan.run(inputs, outputs, constants, memory)
         memory.check()
-        for after, before in zip(inputs, given, strict=True):
-            np.testing.assert_array_equal(on_host(after), before)
-        return [on_host(x).reshape(y.shape) for x, y in zip(outputs, self.outputs, strict=True)]
+        results = list(zip(outputs, self.outputs, strict=True))
+        if self.mutates:
+            results += zip(inputs, self.inputs, strict=True)
+        else:
+            for after, before in zip(inputs, given, strict=True):
+                np.testing.assert_array_equal(on_host(after), before)
+        return [on_host(array).reshape(value.shape) for array, value in results]
 
     def check(self, tolerance):
         for got, expected in zip(self.run(), self.expected(), strict=True):

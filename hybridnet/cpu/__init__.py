@@ -4,6 +4,7 @@ import os
 
 from hybridnet.cpu import (  # noqa: F401 (they register)
     copy,
+    descent,
     elementwise,
     indexing,
     patches,

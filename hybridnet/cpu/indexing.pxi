@@ -24,9 +24,13 @@ cdef inline bint refuses(
     for i from 0 <= i < count by LANES:
         index = vload_n(indices + i, count - i)
         faults = vif_less(vsplat(-1), index, vif_less(index, limit, faults, one), one)
-    if vnonzero_lanes(vbits(faults)):
-        worker.refused = True
-    return worker.refused
+    if not vnonzero_lanes(vbits(faults)):
+        return False
+    for i in reversed(range(count)):
+        if not -1 < indices[i] < length:
+            worker.culprit = indices[i]
+    worker.refused = True
+    return True
 
 
 cdef void gather_item(

@@ -65,7 +65,7 @@ cdef void roi_pool_item(
     cdef Py_ssize_t column
     cdef Bin cell
     if not is_usable(op, region):
-        worker.refused = True
+        worker.refused, worker.culprit = True, region[0]
         return
     for column in range(w.out_width):
         cell = bin_at(op, region, item % w.out_height, column)
@@ -111,7 +111,7 @@ cdef void roi_pool_gradient_item(
     for index in range(op.regions):
         region = operands[2] + 5 * index
         if not is_usable(op, region):
-            worker.refused = True
+            worker.refused, worker.culprit = True, region[0]
             return
         for position in range(own.start, own.stop):
             cell = bin_at(op, region, position // w.out_width, position % w.out_width)

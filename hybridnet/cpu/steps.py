@@ -9,7 +9,7 @@ import numpy as np
 from hybridnet.device import CPU, instruction_set, kernels_for
 from hybridnet.graph import Op
 from hybridnet.host_memory import Array
-from hybridnet.plan.backend import Target, Workspaces
+from hybridnet.plan.backend import Refusal, Target, Workspaces
 from hybridnet.plan.schedule import Call, Schedule, View, aligned
 
 
@@ -69,7 +69,7 @@ class Steps:
         constants: Any,
         workspaces: Workspaces,
         seconds: Array | None,
-    ) -> int | None:
+    ) -> Refusal | None:
         workspace = workspaces.take(CPU, self.workspace_size)
         arrays = [workspace, *inputs, *outputs]
         clock = None if seconds is None else np.zeros(len(self._call_of_step) + 1)
@@ -79,4 +79,4 @@ class Steps:
         workspaces.give_back(CPU, workspace)
         if seconds is not None and clock is not None:
             np.add.at(seconds, self._call_of_step, np.diff(clock))
-        return None if refused < 0 else self._call_of_step[refused]
+        return None if refused is None else Refusal(self._call_of_step[refused[0]], refused[1])

@@ -7,6 +7,7 @@ from typing import Any
 
 from hybridnet.cuda import (  # noqa: F401 (they register)
     copy,
+    descent,
     elementwise,
     indexing,
     patches,

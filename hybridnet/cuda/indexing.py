@@ -17,7 +17,7 @@ from hybridnet.cuda.language import (
     float32,
     int32,
 )
-from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.steps import Launch, Setting, kernel, refuse
 from hybridnet.plan.lowering import ceil_div, indexing_of, tabled_resampling
 from hybridnet.plan.schedule import Call
 from hybridnet.primitives.indexing import gathered, scattered
@@ -45,7 +45,7 @@ def index_at(operands: Operands, p: Indexing, place: int, position: int) -> int:
     index = operands[2][position if p.shares_indices else place]
     if -ONE < index < _FARTHEST and int32(index) < p.length:
         return int32(index)
-    operands[3][0] = p.call_number
+    refuse(operands[3], p.call_number, index)
     return int32(-1)
 
 

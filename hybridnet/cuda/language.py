@@ -98,7 +98,7 @@ def _quietly(function: Callable[..., Any]) -> Callable[..., Float]:
     return lambda *arguments: np.errstate(all="ignore")(function)(*arguments)
 
 
-exp, log, tanh, power = map(_quietly, (np.exp, np.log, np.tanh, np.power))
+exp, log, sqrt, tanh, power = map(_quietly, (np.exp, np.log, np.sqrt, np.tanh, np.power))
 
 
 def load4(source: Pointer, index: int) -> Quad:

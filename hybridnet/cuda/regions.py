@@ -16,7 +16,7 @@ from hybridnet.cuda.language import (
     int32,
 )
 from hybridnet.cuda.pooling import Span, area_pooling
-from hybridnet.cuda.steps import Launch, Setting, kernel
+from hybridnet.cuda.steps import Launch, Setting, kernel, refuse
 from hybridnet.cuda.window import Window
 from hybridnet.cuda.window_gradients import first_maximum
 from hybridnet.plan.lowering import window_between
@@ -88,7 +88,7 @@ def image_of(operands: Operands, p: RoiPooling, at: int) -> int:
     for i in range(1, 5):
         is_valid &= abs(regions[at + i] * p.scale) < _FARTHEST
     if not is_valid:
-        operands[-1][0] = p.call_number
+        refuse(operands[-1], p.call_number, regions[at])
     return int32(regions[at]) if is_valid else int32(-1)
 
 

@@ -6,12 +6,23 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hybridnet.cuda.language import THREADS, Kernel, Operands, cuda, int32, specialised
+from hybridnet.cuda.language import (
+    THREADS,
+    ZERO,
+    Float,
+    Kernel,
+    Operands,
+    Pointer,
+    cuda,
+    device_function,
+    int32,
+    specialised,
+)
 from hybridnet.errors import ShapeError
 from hybridnet.gpu import Gpu, GpuArray
 from hybridnet.graph import Op
 from hybridnet.host_memory import Array, Memory
-from hybridnet.plan.backend import Workspaces
+from hybridnet.plan.backend import Refusal, Workspaces
 from hybridnet.plan.lowering import ceil_div
 from hybridnet.plan.schedule import ALIGNMENT, Buffer, Call, Schedule, View, aligned
 
@@ -48,9 +59,9 @@ class Setting:
 
     def __init__(self, gpu: CudaGpu, arena_size: int) -> None:
         self.multiprocessors, self.has_warpgroups = gpu.multiprocessors, gpu.has_warpgroups
-        self.refusal = View(Buffer(1, offset=arena_size), 0, (1,), (1,))
+        self.refusal = View(Buffer(2, offset=arena_size), 0, (2,), (1,))
         self._scratch_at = self.size = arena_size + ALIGNMENT
-        self.call_number = 0  # From 1. A kernel that refuses its input writes it to `refusal`.
+        self.call_number = 0  # From 1, for `refuse`.
 
     def scratch(self, size: int) -> View:
         self.size = max(self.size, self._scratch_at + aligned(size))
@@ -66,6 +77,13 @@ class Setting:
         """Call ``body(operands, parameters, index)`` for each index below ``parameters.total``."""
         blocks = self.blocks(ceil_div(parameters.total, THREADS))
         return Launch(grid_stride(body), blocks, operands, parameters)
+
+
+@device_function
+def refuse(refusal: Pointer, call_number: Float, culprit: Float) -> None:
+    """The first call that refuses is the one to report."""
+    if refusal[0] == ZERO or refusal[0] == call_number:
+        refusal[0], refusal[1] = call_number, culprit
 
 
 @specialised
@@ -128,7 +146,7 @@ class Steps:
                 self._call_of_launch.append(index)
         self._gpu, self._sizes, self._size = gpu, schedule.slot_sizes, setting.size
         can_refuse = any(call.value.op and call.value.op.refusal for call in schedule.calls)
-        self._refusal = slice(schedule.arena_size, schedule.arena_size + 1) if can_refuse else None
+        self._refusal = slice(schedule.arena_size, schedule.arena_size + 2) if can_refuse else None
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -144,7 +162,7 @@ class Steps:
         constants: tuple[GpuArray, ...],
         workspaces: Workspaces,
         seconds: Array | None,
-    ) -> int | None:
+    ) -> Refusal | None:
         # Host arrays pass through the workspace, so that a graph finds them at the same addresses.
         arrays, staged, size = [*inputs, *outputs], {}, self._size
         for index, array in enumerate(arrays):
@@ -170,11 +188,11 @@ class Steps:
         for array, slot in zip(outputs, slots[len(inputs) :], strict=True):
             if not isinstance(array, GpuArray):
                 slot.download(array.reshape(-1)[: slot.size])
-        refused = np.zeros(1, np.float32)
+        refused = np.zeros(2, np.float32)
         if self._refusal:
             workspace[self._refusal].download(refused)
         workspaces.give_back(self._gpu.name, workspace)
-        return int(refused[0]) - 1 if refused[0] else None
+        return Refusal(int(refused[0]) - 1, float(refused[1])) if refused[0] else None
 
     def _stage(self, slot: GpuArray, values: Array) -> None:
         if values.size == 1:  # Such as gemm's alpha: it travels with the command.

@@ -163,14 +163,17 @@ def _encode_layer(layer: schema.Message, arrays: Sequence[NDArray[Any]]) -> list
     header.ClearField("blobs")
     pieces = [memoryview(header.SerializeToString())]
     for array in arrays:
-        shape = schema.BlobProto(shape={"dim": array.shape}).SerializeToString()
-        values = np.ascontiguousarray(array, "<f4").reshape(-1).view(np.uint8).data
-        data = _as_field(schema.BlobProto.DATA_FIELD_NUMBER, [values])
-        pieces += _as_field(schema.LayerParameter.BLOBS_FIELD_NUMBER, [*data, memoryview(shape)])
-    return _as_field(schema.NetParameter.LAYER_FIELD_NUMBER, pieces)
+        pieces += as_field(schema.LayerParameter.BLOBS_FIELD_NUMBER, encode_blob(array))
+    return as_field(schema.NetParameter.LAYER_FIELD_NUMBER, pieces)
 
 
-def _as_field(number: int, pieces: list[memoryview]) -> list[memoryview]:
+def encode_blob(array: NDArray[Any]) -> list[memoryview]:
+    shape = schema.BlobProto(shape={"dim": array.shape}).SerializeToString()
+    values = np.ascontiguousarray(array, "<f4").reshape(-1).view(np.uint8).data
+    return [*as_field(schema.BlobProto.DATA_FIELD_NUMBER, [values]), memoryview(shape)]
+
+
+def as_field(number: int, pieces: list[memoryview]) -> list[memoryview]:
     """Frame bytes as a length-delimited field. Protobuf would copy them three times to do it."""
     length_delimited = 2
     prefix = _varint(number << 3 | length_delimited) + _varint(sum(map(len, pieces)))

@@ -27,6 +27,11 @@ def explain(error: ParseError, text: str) -> str:
     if match := re.match(r'Message type "caffe\.(\w+)" has no field named "(\w+)"', cause):
         if match[1] == "NetParameter" and _SOLVER_SETTING.search(text):
             return "this is a solver file, not a net definition. Pass the file its 'net' names."
+        if (
+            match[1] == "SolverParameter"
+            and match[2] in schema.NetParameter.DESCRIPTOR.fields_by_name
+        ):
+            return "this is a net definition, not a solver file. A solver names it as its 'net'."
         return _unknown_field(*match.groups())
     if match := re.match(r'Enum type "([\w.]+)" has no value named (.*)\.', cause):
         return _unknown_enum_value(*match.groups())

@@ -59,6 +59,18 @@ def read_definition(source: str | os.PathLike[str] | schema.Message) -> Definiti
     return definition
 
 
+def read_solver(source: str | os.PathLike[str] | schema.Message) -> schema.Message:
+    """Read a solver's prototxt file, or copy a SolverParameter."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if path is None and type(source).__name__ != "SolverParameter":
+        raise ModelError(f"A solver is a path or a SolverParameter, not {type(source).__name__}.")
+    text = _read_text(path) if path else text_format.MessageToString(source)  # type: ignore[arg-type]
+    try:
+        return text_format.Parse(text, schema.SolverParameter())
+    except text_format.ParseError as error:
+        raise ModelError(f"{_place(path, error.GetLine())}: {explain(error, text)}") from None
+
+
 def _copy(net: schema.Message) -> schema.Message:
     if isinstance(net, schema.NetParameter):
         copy = schema.NetParameter()

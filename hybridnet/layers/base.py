@@ -125,6 +125,14 @@ class HostLayer(Layer, ABC):
     def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
         """Check the bottoms, and return the shapes that the tops have before the layer runs."""
 
+    def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """For ``Net.reshape``. Tops whose shapes only a pass can tell keep those that they have."""
+        self.check_bottoms([blob.shape for blob in bottom])
+
+    def apart(self) -> "HostLayer":
+        """Return a layer that can run on other blobs, and leave this one as it is."""
+        return self
+
     def check_bottoms(self, bottom: Sequence[Shape]) -> None:
         self.top_shapes(bottom)
 

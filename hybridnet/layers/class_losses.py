@@ -61,6 +61,7 @@ class Labelled(NamedTuple):
     labels: Value  # The ignored ones are 0.
     counted: Value | None
     axis: int
+    ignored: int | None
 
     @classmethod
     def of(cls, bottom: Sequence[Value], axis: int, param: schema.Message) -> "Labelled":
@@ -72,13 +73,9 @@ class Labelled(NamedTuple):
             f"scores of shape {scores.shape} do not have one label each in {labels.shape}.",
         )
         counted = _counted(labels := reshape(labels, shape), param)
-        return cls(scores, _masked(labels, counted), counted, axis)
-
-    @classmethod
-    def by_sample(cls, bottom: Sequence[Value]) -> "Labelled":
-        shape = bottom[0].shape
-        scores = reshape(bottom[0], (shape[axis_of(shape, 0)], math.prod(shape[1:])))
-        return cls.of([scores, bottom[1]], 1, schema.LossParameter())
+        return cls(
+            scores, _masked(labels, counted), counted, axis, param.ignore_label if counted else None
+        )
 
     @property
     def classes(self) -> int:
@@ -93,16 +90,28 @@ class Labelled(NamedTuple):
         return where_between(subtract(self.labels, classes), values, -_TINY, 1)
 
 
+class Classifying(GraphLayer):
+    """Its second bottom has a label for each row of scores in its first."""
+
+    def labelled(self, bottom: Sequence[Value]) -> Labelled:
+        shape = bottom[0].shape
+        scores = reshape(bottom[0], (shape[axis_of(shape, 0)], math.prod(shape[1:])))
+        return Labelled.of([scores, bottom[1]], 1, schema.LossParameter())
+
+
 @register_layer("Accuracy")
-class Accuracy(GraphLayer):
+class Accuracy(Classifying):
     """The share of labels among the ``top_k`` scores; a second top has it for each class."""
 
     param_field = "accuracy_param"
     bottom_counts, top_counts = TWO, range(1, 3)
     passive_bottoms = (0, 1)
 
+    def labelled(self, bottom: Sequence[Value]) -> Labelled:
+        return Labelled.of(bottom, self.param.axis, self.param)
+
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
-        x = Labelled.of(bottom, self.param.axis, self.param)
+        x = self.labelled(bottom)
         beaten = sum_over(greater(x.own(x.scores), x.scores), [x.axis])  # So a tie is a miss.
         hits = _masked(where_between(beaten, low=x.classes - self.param.top_k - 0.5), x.counted)
         tops = [_per_counted(sum_all(hits), x.counted, hits.size)]
@@ -142,7 +151,7 @@ class _ClassLoss(GraphLayer):
         return _per_counted(x, counted if mode == param.VALID else None, total)
 
 
-class _SoftmaxLoss(_ClassLoss):
+class _SoftmaxLoss(_ClassLoss, Classifying):
     top_counts = range(1, 3)
 
     def labelled(self, bottom: Sequence[Value]) -> Labelled:
@@ -216,23 +225,23 @@ class InfogainLoss(_SoftmaxLoss):
 
 
 @register_layer("MultinomialLogisticLoss")
-class MultinomialLogisticLoss(_ClassLoss):
+class MultinomialLogisticLoss(_ClassLoss, Classifying):
     """The mean negative logarithm of the labels' probabilities, which are its first bottom."""
 
     def forward(self, bottom: Sequence[Value]) -> Value:
-        x = Labelled.by_sample(bottom)
+        x = self.labelled(bottom)
         total = sum_all(log(clamp(x.own(x.scores), _LEAST_PROBABILITY)))
         return scale_shift(total, -1 / max(x.labels.size, 1))
 
     def gradient(self, bottom: Sequence[Value], weight: Value) -> Value:
-        x = Labelled.by_sample(bottom)
+        x = self.labelled(bottom)
         weight = along(scale_shift(weight, -1 / max(x.labels.size, 1)), x.scores, 0)
         own = divide(weight, clamp(x.own(x.scores), _LEAST_PROBABILITY))
         return scattered(own, x.labels, axis=1, size=x.classes, adds=False)
 
 
 @register_layer("HingeLoss")
-class HingeLoss(GraphLayer):
+class HingeLoss(Classifying):
     """The one-against-all hinge loss, or its square."""
 
     param_field = "hinge_loss_param"
@@ -241,7 +250,7 @@ class HingeLoss(GraphLayer):
     passive_bottoms = (1,)
 
     def forward(self, bottom: Sequence[Value]) -> Value:
-        x = Labelled.by_sample(bottom)
+        x = self.labelled(bottom)
         twos = broadcast(constant(-2, 2), x.labels.shape)
         signs = scale_shift(scattered(twos, x.labels, axis=1, size=x.classes, adds=False), 1, 1)
         margins = clamp(scale_shift(x.scores, signs, 1), 0)

@@ -1,14 +1,16 @@
 """Layers that users write against blobs, as in pycaffe."""
 
+import copy
 import enum
 import importlib
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hybridnet.blob import Blob, BlobList
 from hybridnet.errors import HybridnetError, ModelError, did_you_mean
@@ -68,13 +70,13 @@ class PythonLayer(HostLayer):
         user_class: type[Layer] | None = None,
     ) -> None:
         super().__init__(spec, model_path, index)
-        user_class = user_class or self._imported_class()
-        self._lock = threading.RLock()  # Such classes keep what they like in attributes.
+        user_class, text = user_class or self._imported_class(), self.param.param_str
         # A separate object, so that no attribute of the user's can replace one of ours.
-        self._user = user_class() if user_class.__init__ is Layer.__init__ else user_class(spec)
-        text = self.param.param_str
+        self._user = user_class.__new__(user_class)
         given = {"blobs": self.blobs, "type": self.type, "phase": Phase(self.phase)}
         vars(self._user).update(given, param_str=text, param_str_=text)
+        user_class.__init__(self._user, spec)
+        self._lock = threading.RLock()  # Its twins still share any other objects.
 
     def _imported_class(self) -> type[Layer]:
         module_name, name = self.param.module, self.param.layer
@@ -86,9 +88,9 @@ class PythonLayer(HostLayer):
         try:
             module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:
-            raise ModelError(
-                f"cannot import {module_name!r}: {error}. Add its folder to sys.path or PYTHONPATH."
-            ) from error
+            is_itself = f"{module_name}.".startswith(f"{error.name}.")
+            hint = " Add its folder to sys.path or PYTHONPATH." * is_itself
+            raise ModelError(f"cannot import {module_name!r}: {error}.{hint}") from error
         found = getattr(module, name, None)
         if found is None:
             raise ModelError(f"{module_name!r} has no {name!r}.{did_you_mean(name, dir(module))}")
@@ -100,46 +102,50 @@ class PythonLayer(HostLayer):
     def exposed(self) -> Layer:
         return self._user
 
+    def apart(self) -> "PythonLayer":
+        """Such classes keep what one pass leaves for the next in attributes."""
+        twin = copy.copy(self)
+        twin._user = copy.copy(self._user)
+        arrays = {name: x for name, x in vars(self._user).items() if isinstance(x, np.ndarray)}
+        vars(twin._user).update((name, x.copy()) for name, x in arrays.items())
+        return twin
+
     def connect(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        with self._calling():
-            self._user.setup(list(bottom), list(top))
-            self._reshape(bottom, top)
+        self._call(self._user.setup, bottom, top)
+        self.reshape(bottom, top)
 
     def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
-        with self._calling():
-            if list(bottom) != self._bottom_shapes:
-                blobs = dict(zip(self.top_names, map(Blob.zeros, self._top_shapes), strict=True))
-                blobs |= zip(self.bottom_names, map(Blob.zeros, bottom), strict=True)
-                self._reshape(
-                    *([blobs[x] for x in end] for end in (self.bottom_names, self.top_names))
-                )
+        if list(bottom) == self._bottom_shapes:
             return self._top_shapes
+        blobs = dict(zip(self.top_names, map(Blob.zeros, self._top_shapes), strict=True))
+        blobs |= zip(self.bottom_names, map(Blob.zeros, bottom), strict=True)
+        top = [blobs[name] for name in self.top_names]
+        self.apart().reshape([blobs[name] for name in self.bottom_names], top)
+        return [blob.shape for blob in top]
 
     def check_bottoms(self, bottom: Sequence[Shape]) -> None:
-        """`forward` does, on the real blobs."""
+        """The user's ``reshape`` does."""
+
+    def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        self._bottom_shapes = [blob.shape for blob in bottom]
+        self._call(self._user.reshape, bottom, top)
+        self._top_shapes = [blob.shape for blob in top]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        with self._calling():
-            self._reshape(bottom, top)
-            self._user.forward(list(bottom), list(top))
+        self.reshape(bottom, top)
+        self._call(self._user.forward, bottom, top)
+        self._top_shapes = [blob.shape for blob in top]
 
     def backward(
         self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
     ) -> None:
-        with self._calling():
-            self._user.backward(list(top), list(propagate_down), list(bottom))
+        self._call(self._user.backward, top, propagate_down, bottom)
 
-    def _reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        shapes = [blob.shape for blob in bottom]
-        self._user.reshape(list(bottom), list(top))
-        self._bottom_shapes, self._top_shapes = shapes, [blob.shape for blob in top]
-
-    @contextmanager
-    def _calling(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except Exception as error:
-                if not isinstance(error, HybridnetError):  # The net names the layer in those.
-                    error.add_note(f"In the Python layer {self.name!r}.")
-                raise
+    def _call(self, method: Callable[..., None], *arguments: Sequence[Any]) -> None:
+        try:
+            with self._lock:
+                method(*map(list, arguments))
+        except Exception as error:
+            if not isinstance(error, HybridnetError):  # The net names the layer in those.
+                error.add_note(f"In the Python layer {self.name!r}.")
+            raise

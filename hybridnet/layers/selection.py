@@ -72,6 +72,12 @@ class Filter(HostLayer):
         )
         return filtered
 
+    def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        super().reshape(bottom, top)
+        count = _nonzero(bottom[-1]).size
+        for x, y in zip(bottom, top, strict=False):
+            y.resize((count, *x.shape[1:]))
+
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         kept = _nonzero(bottom[-1])
         for x, y in zip(bottom, top, strict=False):

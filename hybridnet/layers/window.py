@@ -5,18 +5,27 @@ from hybridnet.formats import schema
 from hybridnet.primitives.volumes import Sliding
 
 
+def side_names(field: str) -> list[str]:
+    return [f"{field.removesuffix('_size')}_{side}" for side in "hw"]
+
+
+def given_sizes(param: schema.Message, field: str) -> list[int]:
+    """Return the values of ``field``, or else of its _h and _w."""
+    given = {descriptor.name: value for descriptor, value in param.ListFields()}
+    if given.keys() & side_names(field):
+        return [getattr(param, side) for side in side_names(field)]
+    sizes = given.get(field, [])
+    return [sizes] if isinstance(sizes, int) else list(sizes)
+
+
 def window_sizes(
     param: schema.Message, field: str, axes: int, default: int | None
 ) -> tuple[int, ...]:
     """Return ``field`` for each axis, from one value, one for each axis, or its _h and _w."""
-    given = {descriptor.name: value for descriptor, value in param.ListFields()}
-    value = given.get(field, [])
-    sizes = [value] if isinstance(value, int) else list(value)
-    height, width = (f"{field.removesuffix('_size')}_{side}" for side in "hw")
-    if height in given or width in given:
-        if sizes or axes != 2:
-            raise ModelError(f"{height} and {width} replace {field}, and only for 2-d images.")
-        sizes = [getattr(param, height), getattr(param, width)]
+    sizes, (height, width) = given_sizes(param, field), side_names(field)
+    given = {descriptor.name for descriptor, _ in param.ListFields()}
+    if (height in given or width in given) and (field in given or axes != 2):
+        raise ModelError(f"{height} and {width} replace {field}, and only for 2-d images.")
     if not sizes:
         if default is None:
             raise ModelError(f"{field} must be set.")

@@ -58,6 +58,10 @@ class BackwardTrace(Recording):
             self.values[diff] = total([gradient, *old])
         self._choose_layouts()
 
+    @property
+    def saved(self) -> list[Saved]:
+        return [memory for memory in self.inputs if isinstance(memory, Saved)]
+
     def _add(self, structure: Structure, layer: GraphLayer, flow: Flow, origin: Origin) -> None:
         # On stand-ins, since two bottoms may be one value, and ops may look through a real one.
         actual = {leaf((layer, i), x.shape): x for i, x in enumerate(origin.trace.operands[layer])}

@@ -74,7 +74,7 @@ def run_on_arrays(
         return x.storage.read(engine.target.device, x.size) if isinstance(x, Tensor) else x
 
     def run_on_host(layer: HostLayer) -> None:
-        own = {name: _host_blob(engine.structure.declared_shapes[name]) for name in layer.top_names}
+        own = {name: _host_blob(engine.structure.blobs[name].shape) for name in layer.top_names}
         for name in layer.bottom_names:
             is_callers = memories[memory_of[name]] is inputs.get(memory_of[name])
             own[name] = _host_blob(())
@@ -88,7 +88,7 @@ def run_on_arrays(
     for step in route.steps:
         if isinstance(step, HostLayer):
             started = time.perf_counter()
-            run_on_host(step)
+            run_on_host(step.apart())
             if times is not None:
                 times.append(StepTime(step.name, step.type, time.perf_counter() - started, 0, True))
         else:

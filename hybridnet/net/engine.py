@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hybridnet.blob import Blob
 from hybridnet.errors import ShapeError
+from hybridnet.graph import Value
 from hybridnet.layers import GraphLayer, HostLayer, Layer
-from hybridnet.net.backward_trace import BackwardTrace
-from hybridnet.net.flow import BackwardRoute
+from hybridnet.net.backward_trace import BackwardTrace, Origin
+from hybridnet.net.flow import BackwardRoute, BackwardStage
 from hybridnet.net.route import Stage, route_between, route_to
 from hybridnet.net.runner import CACHED_PLANS, Runner
 from hybridnet.net.structure import Structure
@@ -50,6 +51,19 @@ class Engine:
         """Record a stage, given the shape of each blob in ``stage.given``."""
         with self._lock:
             return self._trace(stage, tuple(shapes))
+
+    def needed_by_backward(self, origin: Origin) -> list[Value]:
+        """Return what a whole backward pass may ask of a stage that is about to run."""
+        needed = []
+        for stage in self.backward_route(None, None, ()).steps:
+            if (
+                isinstance(stage, BackwardStage)
+                and stage.flows.keys() <= origin.trace.operands.keys()
+            ):
+                zeros = tuple(diff not in stage.given for diff in stage.diffs)
+                trace = self.backward_trace(stage, (origin,) * len(stage.flows), zeros)
+                needed += [saved.value for saved in trace.saved if saved.value.op is not None]
+        return needed
 
     def run_on_host(self, layer: HostLayer, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         with self.structure.blaming(layer.spec):

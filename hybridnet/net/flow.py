@@ -1,11 +1,11 @@
 """Where gradients flow, by Caffe's rules, and the way that a backward pass takes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hybridnet.layers import GraphLayer, HostLayer, Layer
 from hybridnet.net.route import runs_of
-from hybridnet.net.structure import Place, Structure
+from hybridnet.net.structure import Diff, Place, Structure
 
 
 class Flow(NamedTuple):
@@ -55,11 +55,22 @@ class BackwardStage:
     ):
         self.flows = {x: flow for x, flow in flows.items() if isinstance(x, GraphLayer)}
         self.results = {structure.diff_of[name] for name in read_later}
+        self.given: list[Diff] = []  # The diffs that it reads before it writes them.
+        written: set[Diff] = set()
+        for layer, flow in self.flows.items():
+            if not (layer.shares_memory and layer.shares_diffs):
+                self.given += {structure.diff_of[x] for x in layer.top_names} - written
+                bottoms = enumerate(layer.bottom_names)
+                written |= {
+                    structure.diff_of[x]
+                    for i, x in bottoms
+                    if flow.bottoms[i] and i not in layer.passive_bottoms
+                }
         # Which of these are known to be zeros decides what there is to compute.
-        self.diffs: list[Hashable] = [
-            structure.diff_of[x] for layer in flows for x in layer.top_names
+        self.diffs = [
+            *self.given,
+            *(blob.gradient.storage for layer in flows for blob in layer.blobs),
         ]
-        self.diffs += [blob.gradient.storage for layer in flows for blob in layer.blobs]
 
 
 class BackwardRoute:

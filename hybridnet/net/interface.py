@@ -1,5 +1,6 @@
 """The Net class: pycaffe's interface, and hybridnet's additions to it."""
 
+import itertools
 import math
 import operator
 import os
@@ -22,6 +23,7 @@ from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.prototxt import read_definition
 from hybridnet.host_memory import Array
 from hybridnet.layers import Layer
+from hybridnet.layers.python import PythonLayer
 from hybridnet.layers.sources import MemoryData
 from hybridnet.net.batches import Arrays, in_batches
 from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
@@ -51,13 +53,13 @@ class LayerSummary(NamedTuple):
 class Net:
     """A net, from ``Net(model, phase, weights=...)`` or ``Net(model, weights, phase)``.
 
-    ``model`` is a prototxt's path or a NetParameter. Without weights, the net runs on its fillers.
+    The model is a prototxt's path or a NetParameter. Without weights, the net runs on its fillers.
     Without a ``device``, it follows `set_mode_cpu` and `set_mode_gpu`.
     """
 
     def __init__(
         self,
-        model: FilePath | schema.Message,
+        network_file: FilePath | schema.Message,
         *arguments: int | FilePath,
         phase: int | None = None,
         weights: FilePath | None = None,
@@ -71,7 +73,7 @@ class Net:
         self.threads, self.precision = thread_count(threads), precision
         self._device = None if device is None else check_device(device)
         check_precision(precision, self.device)
-        definition = read_definition(model)
+        definition = read_definition(network_file)
         structure = self._structure = Structure(definition, self.phase, level, _names(stages))
         self._parameters = Parameters(structure, self.phase)
         self._live = LiveBlobs(structure)
@@ -217,8 +219,7 @@ class Net:
     def reshape(self) -> None:
         """Give every blob the shape that follows from those of the inputs."""
         with self._pass_lock:
-            for name, shape in self.shapes().items():
-                self._live.blobs[name].resize(shape)
+            self._live.reshape()
 
     def shapes(self, inputs: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
         """Return the shape that each blob would have for these shapes of the inputs."""
@@ -280,13 +281,19 @@ class Net:
 
     # Private in pycaffe too, and yet scripts call them.
 
-    def _forward(self, start: int, end: int) -> float:
+    def _forward(self, start: Place, end: Place) -> float:
         """Return the weighted loss of those layers."""
         self.forward(None, start, end)
         return self._diffs.loss_of(self._structure.between(start, end))
 
     def _backward(self, start: int, end: int) -> None:
         self.backward(None, start, end)
+
+    _set_input_arrays = set_input_arrays
+
+    @property
+    def _blob_loss_weights(self) -> list[float]:
+        return list(self.blob_loss_weights.values())
 
     def _bottom_ids(self, layer: int) -> list[int]:
         return self._ids(self._structure.layers[layer].bottom_names)
@@ -342,7 +349,8 @@ class Net:
             arrays[name] = _fitted(values, blobs[name].shape)
         if any(array.shape != blobs[name].shape for name, array in arrays.items()):
             shapes = {name: arrays.get(name, x).shape for name, x in blobs.items()}
-            record(self._structure, layers, shapes)
+            foreseeable = itertools.takewhile(lambda x: not isinstance(x, PythonLayer), layers)
+            record(self._structure, foreseeable, shapes)
         return arrays
 
 

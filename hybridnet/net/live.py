@@ -7,14 +7,15 @@ from hybridnet.blob import Blob
 from hybridnet.host_memory import Array
 from hybridnet.layers import HostLayer, Layer
 from hybridnet.layers.fillers import pass_generator
-from hybridnet.net.engine import Engine
+from hybridnet.net.backward_trace import Origin
+from hybridnet.net.engine import Engine, record
 from hybridnet.net.promises import Pass, Promises
-from hybridnet.net.route import Route, Stage
+from hybridnet.net.route import Route, Stage, runs_of
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Weights
 from hybridnet.primitives.noise import SEED, draw_seed
-from hybridnet.storage import apart_from
+from hybridnet.storage import apart_from, empty_on
 from hybridnet.tensor import Tensor
 
 
@@ -30,6 +31,8 @@ class LiveBlobs:
         )
         self._last_run: dict[Layer, Promises] = {}
         self._last_stage: Stage | None = None
+        # If set, even a first pass keeps what backward needs, and so rounds as later ones do.
+        self.expects_backward = False
 
     def run(self, engine: Engine, route: Route, inputs: Mapping[str, Array | Tensor]) -> None:
         """Copy the arrays into the blobs of those names, and run the route's layers."""
@@ -48,6 +51,19 @@ class LiveBlobs:
                 engine.run_on_host(step, bottoms, tops)
             else:
                 self._run_stage(engine, step, weights)
+
+    def reshape(self) -> None:
+        structure = self._structure
+        for run in runs_of(structure.layers):
+            if isinstance(layer := run[0], HostLayer):
+                with structure.blaming(layer.spec):
+                    layer.reshape(
+                        *map(structure.blobs_named, (layer.bottom_names, layer.top_names))
+                    )
+                continue
+            given = {name: blob.shape for name, blob in self.blobs.items()}
+            for name, shape in record(structure, run, given).shapes.items():
+                self.blobs[name].resize(shape)
 
     def last_run_of(self, layer: Layer, engine: Engine) -> Promises:
         """A layer that never ran counts as having run on the blobs as they are."""
@@ -88,6 +104,9 @@ class LiveBlobs:
             return
         saved, latest.saved = latest.saved, {}
         outputs = promises.outputs(self._structure.storage_of, [*stage.results, *trace.state])
+        if self.expects_backward and not saved:
+            needed = engine.needed_by_backward(Origin(trace, frozenset(promises.standing)))
+            saved = {x: empty_on(engine.target.device, x.size) for x in needed}
         # Only now do the versions hold copies of any inputs that are about to be overwritten.
         engine.runner.compute(
             trace, apart_from(outputs.values(), latest.inputs()), outputs | saved, weights

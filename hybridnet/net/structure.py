@@ -85,7 +85,8 @@ class Structure:
         try:
             yield
         except HybridnetError as error:
-            raise type(error)(f"{self.definition.locate(spec)}: {error}") from None
+            located = type(error)(f"{self.definition.locate(spec)}: {error}")
+            raise located.with_traceback(error.__traceback__) from error.__cause__
 
     def check_blobs(self, names: Iterable[str]) -> None:
         for name in names:

@@ -16,6 +16,11 @@ class Target(NamedTuple):
     precision: str = "fp32"
 
 
+class Refusal(NamedTuple):
+    call: int
+    culprit: float  # The value that it could not use.
+
+
 class Workspaces:
     """Arenas for reuse. Plans share them, so there is one for each call that runs at a time."""
 
@@ -46,8 +51,8 @@ class Executable(Protocol):
         constants: Any,
         workspaces: Workspaces,
         seconds: Array | None,
-    ) -> int | None:
-        """Return the index of a call that refused. ``seconds`` receives each call's duration."""
+    ) -> Refusal | None:
+        """``seconds`` receives each call's duration."""
 
 
 class Backend(Protocol):

@@ -84,9 +84,10 @@ class Plan:
         seconds = None if times is None else np.zeros(len(self._calls))
         refused = self._executable.run(inputs, outputs, constants, workspaces, seconds)
         if refused is not None:
-            value, _, _, label = self._calls[refused]
+            value, _, _, label = self._calls[refused.call]
             assert value.op is not None and value.op.refusal is not None
-            raise ShapeError(f"layer {label!r}: " * bool(label) + value.op.refusal(value))
+            complaint = value.op.refusal(value, refused.culprit)
+            raise ShapeError(f"layer {label!r}: {complaint}" if label else complaint)
         if times is not None and seconds is not None:
             for (value, _, _, label), duration in zip(self._calls, seconds, strict=True):
                 assert value.op is not None

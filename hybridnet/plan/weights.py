@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybridnet.graph import Value, in_order
-from hybridnet.host_memory import Array, Memory, Version
+from hybridnet.host_memory import Memory, Version
 from hybridnet.plan.backend import Workspaces
 from hybridnet.plan.program import Plan
 from hybridnet.plan.schedule import aligned
@@ -24,7 +24,9 @@ class Weights:
     """
 
     def __init__(self, tensors: Iterable[Tensor], device: str) -> None:
-        self._versions: dict[Tensor, Version] = {t: t.storage.version(t.size) for t in tensors}
+        self._versions: dict[Tensor, Version] = {
+            t: t.storage.version_near(device, t.size) for t in tensors
+        }
         self.device, self._sure_at = device, -1
         self.shapes = [tensor.shape for tensor in self._versions]
         self._derived: weakref.WeakKeyDictionary[Value, Memory] = weakref.WeakKeyDictionary()
@@ -67,8 +69,8 @@ class Weights:
         plan.run([self._values_of(x) for x in plan.inputs], arrays, plan.bind([]), Workspaces())
         self._derived.update(zip(values, arrays, strict=True))
 
-    def _values_of(self, leaf: Value) -> Array:
+    def _values_of(self, leaf: Value) -> Memory:
         if leaf.op is literal:
             return literal.definition(**leaf.attributes)
-        values: Array = self._versions[leaf.source].values
+        values: Memory = self._versions[leaf.source].values
         return values

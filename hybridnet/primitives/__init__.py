@@ -2,6 +2,7 @@
 
 from hybridnet.primitives import (  # noqa: F401 (they register)
     convolution,
+    descent,
     elementwise,
     indexing,
     movement,

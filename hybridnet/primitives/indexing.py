@@ -23,14 +23,14 @@ def _gathered(x: Shape, indices: Shape, *, axis: int) -> Shape:
     return out
 
 
-def _out_of_range(size: int) -> str:
-    return f"a label or an index is not a number from 0 to {size - 1}."
+def _out_of_range(index: float, size: int) -> str:
+    return f"the label or index {index:g} is not from 0 to {size - 1}."
 
 
 @op(
     _gathered,
     along_axis=True,
-    refusal=lambda value: _out_of_range(value.operands[0].shape[value.attributes["axis"]]),
+    refusal=lambda value, x: _out_of_range(x, value.operands[0].shape[value.attributes["axis"]]),
 )
 def gathered(x: Array, indices: Array, *, axis: int) -> Array:
     """There is an index for each result, or one line of them for all."""
@@ -42,7 +42,9 @@ def _scattered(x: Shape, indices: Shape, *, axis: int, size: int, adds: bool) ->
     return _resized(x, axis, size)
 
 
-@op(_scattered, along_axis=True, refusal=lambda value: _out_of_range(value.attributes["size"]))
+@op(
+    _scattered, along_axis=True, refusal=lambda value, x: _out_of_range(x, value.attributes["size"])
+)
 def scattered(x: Array, indices: Array, *, axis: int, size: int, adds: bool) -> Array:
     """Put values among zeros. Those that meet add up, or else the last one stays."""
     out = np.zeros(_resized(x.shape, axis, size), x.dtype)

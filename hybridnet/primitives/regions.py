@@ -26,8 +26,8 @@ def _binned(
     return (regions[0], *size, x[3] // math.prod(size) if position_sensitive else x[3])
 
 
-def _refusal(value: Value) -> str:
-    return "a region names an image outside the batch, or has no finite corners."
+def _refusal(value: Value, image: float) -> str:
+    return f"a region of image {image:g} is outside the batch, or has no finite corners."
 
 
 def _rounded(x: np.float32) -> np.float32:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.errors import ModelError
+from hybridnet.layers.window import side_names
 from hybridnet.pycaffe.net_spec import Function, Top
 
 Map: TypeAlias = tuple[int | None, Any, Any]
@@ -103,7 +104,7 @@ def conv_params(fn: Function) -> tuple[int, NDArray[Any], NDArray[Any], NDArray[
     settings = _settings(fn)
 
     def sizes(name: str, default: int) -> NDArray[Any]:
-        sides = [f"{name.removesuffix('_size')}_{side}" for side in "hw"]
+        sides = side_names(name)
         if any(side in settings for side in sides):
             return np.array([settings.get(side, default) for side in sides])
         return np.atleast_1d(settings.get(name, default))

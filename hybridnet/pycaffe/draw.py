@@ -11,6 +11,7 @@ from hybridnet.formats import schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.names import one_line
 from hybridnet.formats.prototxt import read_definition
+from hybridnet.layers.window import given_sizes
 
 if TYPE_CHECKING:
     import pydot
@@ -115,7 +116,7 @@ def get_layer_label(layer: schema.Message, rankdir: str) -> str:
         parts[1] += f" ({'global ' * window.global_pooling}{method})"
     if window is not None:
         for name in ("kernel_size", "stride", "pad", "dilation", "group"):
-            if sizes := _given_sizes(window, name):
+            if sizes := given_sizes(window, name):
                 parts.append(f"{name.removesuffix('_size')} {'x'.join(map(str, sizes))}")
     return (", " if rankdir in ("TB", "BT") else "\n").join(parts)
 
@@ -129,15 +130,6 @@ def get_edge_label(layer: schema.Message) -> str:
 def choose_color_by_layertype(layertype: str) -> str:
     family = "Convolution" if "convolution" in layertype.lower() else layertype
     return _COLOURS.get(family, _OTHER_COLOUR)
-
-
-def _given_sizes(window: schema.Message, name: str) -> list[int]:
-    given = {field.name: value for field, value in window.ListFields()}
-    sides = [f"{name.removesuffix('_size')}_{side}" for side in "hw"]
-    if any(side in given for side in sides):
-        return [getattr(window, side) for side in sides]
-    sizes = given.get(name, [])
-    return [sizes] if isinstance(sizes, int) else list(sizes)
 
 
 def _may_run_in(layer: schema.Message, phase: int) -> bool:

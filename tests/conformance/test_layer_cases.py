@@ -11,7 +11,11 @@ from tests.conformance import check
 
 pytestmark = pytest.mark.filterwarnings("ignore:The diff of")
 
-PATHS = sorted(Path(__file__).with_name("layers").glob("*.npz"))
+PATHS = [
+    x
+    for kind in ("layers", "solvers")
+    for x in sorted(Path(__file__).with_name(kind).glob("*.npz"))
+]
 # A minute each in the emulator, and no new kernel in them.
 SLOW_TO_EMULATE = re.compile("net_(?!fusion)")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet.gradients import backpropagate
+from hybridnet.primitives import descent, indexing, patches, pooling, reduction, regions
 from hybridnet.primitives import elementwise as ew
-from hybridnet.primitives import indexing, patches, pooling, reduction, regions
 from hybridnet.primitives import movement as mv
 from hybridnet.primitives.convolution import conv, convolve, linear, tap_products
 from hybridnet.primitives.deconvolution import deconvolve
@@ -283,6 +283,22 @@ def indexings():
         yield bound(copy_sequence, source, rest, taken=taken, placed=placed, shape=(3, 8, 20))
 
 
+def descents():
+    history = np.linspace(0.1, 2, 37)
+    for method in range(len(descent.METHODS)):
+        how = descent.Descent(method, 2, 0.1 * (method % 2), 0.05, 0.75, 0.5, 0.125)
+        second = history[::-1] if descent.history_count(method) == 2 else None
+        yield bound(
+            descent.descended,
+            np.arange(-18, 19),
+            np.array([0.3, 0.5]),
+            (37,),
+            history,
+            second,
+            how=how,
+        )
+
+
 def convolution_gradients():
     for x, outputs, kernel, stride, pad, dilation, groups in [
         ((2, 6, 7, 5), 7, 3, 1, 1, 1, 1),
@@ -363,6 +379,7 @@ CASES = TILE_CASES + [
         reductions,
         pools,
         indexings,
+        descents,
         convolution_gradients,
         movements,
     )

@@ -230,5 +230,5 @@ def test_every_layer_type_is_checked():
 
 
 def test_every_op_that_layers_record_has_a_rule():
-    only_in_gradients = "_gradient|tap_products|times_parabola"
-    assert {op.name for op in rules} == {x for x in registry if not re.search(only_in_gradients, x)}
+    not_in_layers = "_gradient|tap_products|times_parabola|descended"
+    assert {op.name for op in rules} == {x for x in registry if not re.search(not_in_layers, x)}

@@ -1,5 +1,7 @@
 """What no recorded case covers: random layers, several fork layers, and refusals."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -153,12 +155,16 @@ BAD_INDICES = [3, -1, 1e20, np.nan]
     "kind", ["SoftmaxWithLoss", "HingeLoss", "MultinomialLogisticLoss", "Accuracy", "BatchReindex"]
 )
 def test_an_index_out_of_range_is_refused(kind, index):
-    with pytest.raises(hn.ShapeError, match=r"'it'.* from 0 to 2"):
+    with pytest.raises(
+        hn.ShapeError, match=re.escape(f"'it': the label or index {index:g} is not from 0 to 2")
+    ):
         forward(kind, (3, 3), [0, index, 1])
 
 
 @pytest.mark.parametrize("index", BAD_INDICES)
 @pytest.mark.parametrize("kind", ["SoftmaxWithLoss", "HingeLoss"])
 def test_an_index_out_of_range_is_refused_on_a_gpu(kind, index, gpu):
-    with pytest.raises(hn.ShapeError, match=r"'it'.* from 0 to 2"):
+    with pytest.raises(
+        hn.ShapeError, match=re.escape(f"'it': the label or index {index:g} is not from 0 to 2")
+    ):
         forward(kind, (3, 3), [0, index, 1], device=gpu)

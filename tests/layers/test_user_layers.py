@@ -141,3 +141,41 @@ def test_registered_types(monkeypatch):
         single("TanShrink", [2])
     with pytest.raises(hn.ModelError, match="SSD's fork"):
         single("MultiBoxLoss", [2])
+
+
+class Picker(caffe.Layer):
+    """It has as many rows as its bottom's first value says, and keeps that for `backward`."""
+
+    def reshape(self, bottom, top):
+        self.seen = np.zeros(1)
+
+    def forward(self, bottom, top):
+        self.seen[0] = bottom[0].data.flat[0]
+        top[0].reshape(int(self.seen[0]), 5)
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = self.seen
+
+
+def test_shapes_that_a_pass_found_outlast_reshape():
+    for net, shape in [
+        (single("Python", [9, 1], text=python("Picker")), (9, 5)),
+        (single("Filter", (4, 3), [1, 0, 0, 1]), (2, 3)),
+    ]:
+        net.forward()
+        net.reshape()
+        assert net.blobs["y0"].shape == shape
+
+
+def test_run_and_shapes_leave_the_instance_as_it_was():
+    net = single("Python", [9, 1], text=python("Picker"))
+    net.forward()
+    assert net.run(np.array([2.0]))["y0"].shape == (2, 5)
+    net.shapes({"x0": (7,)})
+    assert list(net.backward()["x0"]) == [9, 9]
+
+
+def test_the_traceback_reaches_the_users_code():
+    with pytest.raises(hn.ShapeError, match="'it'") as caught:
+        single("Python", [-1], text=python("Picker")).forward()
+    assert __file__ in [str(frame.path) for frame in caught.traceback[1:]]

@@ -1,0 +1,113 @@
+"""What a solver needs of a net, beyond what scripts do."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridnet.blob import Blob
+from hybridnet.errors import ModelError
+from hybridnet.graph import leaf
+from hybridnet.layers import GraphLayer, Layer, Source
+from hybridnet.layers.class_losses import Classifying
+from hybridnet.net.interface import Net
+from hybridnet.storage import Storage
+
+
+class Learnable(NamedTuple):
+    blob: Blob
+    lr_mult: float
+    decay_mult: float
+
+
+class Trainable:
+    def __init__(self, net: Net) -> None:
+        self.net, self._structure = net, net._structure
+
+    def expect_backward(self) -> None:
+        self.net._live.expects_backward = True
+
+    def forward(self) -> float:
+        """Return the loss."""
+        return self.net._forward(None, None)
+
+    def backward(self) -> None:
+        with self.net._pass_lock:
+            engine = self.net._current_engine()
+            self.net._diffs.run(engine, engine.backward_route(None, None, ()))
+
+    def learnables(self) -> list[Learnable]:
+        """Return each blob of weights once, in the order of a solver state's histories."""
+        owners: dict[Storage, Blob] = {}
+        factors: dict[tuple[Storage, str], float] = {}
+        for layer in self._structure.layers:
+            for blob in layer.blobs:
+                owners.setdefault(blob.storage, blob)
+            for blob, spec in zip(layer.blobs, layer.spec.param, strict=False):
+                for name in filter(spec.HasField, ("lr_mult", "decay_mult")):
+                    if factors.setdefault((blob.storage, name), getattr(spec, name)) != getattr(
+                        spec, name
+                    ):
+                        with self._structure.blaming(layer.spec):
+                            raise ModelError(
+                                f"it shares {spec.name!r}, but gives it another {name}."
+                            )
+        return [
+            Learnable(blob, factors.get((x, "lr_mult"), 1), factors.get((x, "decay_mult"), 1))
+            for x, blob in owners.items()
+        ]
+
+    def check_labels(self) -> None:
+        """Let each data layer compare its labels with the classes that the net has."""
+        structure, classes, ignored = self._structure, dict[str, int](), dict[str, int]()
+        for layer in structure.layers:
+            if isinstance(layer, Classifying):
+                bottom = [
+                    leaf(name, structure.declared_shapes[name]) for name in layer.bottom_names
+                ]
+                labelled, memory = (
+                    layer.labelled(bottom),
+                    structure.memory_of[layer.bottom_names[1]],
+                )
+                if isinstance(structure.layers[structure.last_writer[memory]], Source):
+                    classes[memory] = min(labelled.classes, classes.get(memory, labelled.classes))
+                    if labelled.ignored is not None:
+                        ignored[memory] = labelled.ignored
+        for layer in structure.layers:
+            if isinstance(layer, Source):
+                with structure.blaming(layer.spec):
+                    layer.preflight(classes, ignored)
+
+    def progress(self) -> dict[str, Any]:
+        """Return where the data layers are and what recurrent layers remember, fit for JSON."""
+        return {
+            key: layer.progress
+            if isinstance(layer, Source)
+            else [x.get().tolist() for x in _memories(layer)]
+            for key, layer in self._stateful()
+        }
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        for key, layer in self._stateful():
+            if key not in progress:  # The definition has been changed since.
+                continue
+            if isinstance(layer, Source):
+                layer.progress = progress[key]
+            else:
+                for blob, values in zip(_memories(layer), progress[key], strict=True):
+                    blob.overwrite(np.array(values, np.float32))
+
+    def _stateful(self) -> Iterator[tuple[str, Layer]]:
+        for layer in self._structure.layers:
+            if isinstance(layer, Source) or _memories(layer):
+                yield " ".join([layer.type, layer.name, *layer.top_names]), layer
+
+
+def _memories(layer: Layer) -> list[Blob]:
+    """The state that is not among the weights, each as long as all that it holds."""
+    blobs = (
+        [x for x in layer.state if x not in layer.blobs] if isinstance(layer, GraphLayer) else []
+    )
+    for blob in blobs:
+        blob.resize([blob.storage.host.size])
+    return blobs

@@ -1,0 +1,72 @@
+"""Refusing a SolverParameter that would fail, or do nothing, only after hours."""
+
+import math
+
+from hybridnet.errors import ModelError, did_you_mean
+from hybridnet.formats import schema
+from hybridnet.primitives.descent import METHODS
+from hybridnet.solver.rates import POLICIES
+
+_AT_LEAST = {
+    **dict.fromkeys(
+        ["base_lr", "display", "max_iter", "snapshot", "test_interval", "weight_decay"], 0
+    ),
+    **dict.fromkeys(["average_loss", "iter_size"], 1),
+}
+
+
+def _check(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+def method_of(param: schema.Message) -> str:
+    return METHODS[param.solver_type] if param.HasField("solver_type") else str(param.type)
+
+
+def settle(param: schema.Message, method: str | None) -> None:
+    """Check the settings, and spell the type in the current way."""
+    _check(
+        not (param.HasField("solver_type") and param.HasField("type")),
+        "give type or solver_type, not both.",
+    )
+    param.type = method or method_of(param)
+    param.ClearField("solver_type")
+    _check(
+        param.type in METHODS,
+        f"there is no solver type {param.type!r}.{did_you_mean(param.type, METHODS)}",
+    )
+    _check(param.HasField("base_lr"), "base_lr must be set.")
+    for field, value in param.ListFields():
+        _check(not isinstance(value, float) or math.isfinite(value), f"{field.name} is {value}.")
+        if field.name in _AT_LEAST:
+            _check(
+                value >= _AT_LEAST[field.name],
+                f"{field.name} must be {_AT_LEAST[field.name]} or more.",
+            )
+    for name in ("momentum", "momentum2", "rms_decay"):
+        _check(0 <= getattr(param, name) < 1, f"{name} must be from 0 to below 1.")
+    _check(
+        not param.momentum or param.type not in ("AdaGrad", "RMSProp"),
+        f"{param.type} takes no momentum.",
+    )
+    _check(param.regularization_type in ("L1", "L2"), 'regularization_type must be "L1" or "L2".')
+    _check(min(param.test_iter, default=1) > 0, "test_iter must be 1 or more.")
+    _check_policy(param)
+
+
+def _check_policy(param: schema.Message) -> None:
+    name = param.lr_policy
+    hint = did_you_mean(name, POLICIES) or f" Choose from {', '.join(POLICIES)}."
+    _check(
+        name in POLICIES,
+        f"there is no lr_policy {name!r}.{hint}" if name else f"lr_policy must be set.{hint}",
+    )
+    for field in POLICIES[name].fields:
+        _check(param.HasField(field), f"lr_policy {name!r} needs {field}.")
+    _check(name != "step" or param.stepsize > 0, "stepsize must be 1 or more.")
+    _check(
+        name != "poly" or (param.max_iter and param.power >= 0),
+        "lr_policy 'poly' needs a max_iter above 0, and a power of 0 or more.",
+    )
+    _check(name == "sigmoid" or param.gamma >= 0, "gamma must be 0 or more.")

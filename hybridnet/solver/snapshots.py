@@ -1,0 +1,105 @@
+"""Saving a run, and taking it up again."""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet.errors import ModelError, TrainingError
+from hybridnet.formats import schema
+from hybridnet.formats.solver_state import (
+    SolverState,
+    read_solver_state,
+    write_hdf5_solver_state,
+    write_solver_state,
+)
+from hybridnet.glog import log
+from hybridnet.layers.fillers import pass_generator
+from hybridnet.net.trainable import Trainable
+from hybridnet.solver.rates import drops_so_far
+from hybridnet.tensor import Tensor
+
+
+class Snapshots:
+    def __init__(
+        self,
+        param: schema.Message,
+        path: Path | None,
+        nets: Sequence[Trainable],
+        history: Sequence[Tensor],
+    ) -> None:
+        self._param, self._nets, self._history = param, nets, history
+        self._solver_stem = path.with_suffix("") if path else Path("solver")
+
+    @property
+    def _prefix(self) -> str:
+        """Without one, or with a folder, files are named after the solver file."""
+        prefix: str = self._param.snapshot_prefix
+        if prefix and Path(prefix).is_dir():
+            return str(Path(prefix, self._solver_stem.name))
+        return prefix or str(self._solver_stem)
+
+    def check_folder(self) -> None:
+        folder = Path(f"{self._prefix}_").parent
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            message = f"{error.strerror}, so snapshots cannot be written to this folder"
+            raise OSError(error.errno, message, str(folder)) from None
+
+    def save(self, iteration: int) -> None:
+        """The state comes second, so that whenever it exists its weights do."""
+        net, param = self._nets[0].net, self._param
+        for name, blobs in net.params.items():
+            if not all(np.isfinite(blob.read()).all() for blob in blobs):
+                raise TrainingError(
+                    f"At iteration {iteration}, layer {name!r} has NaN or infinite weights, so no "
+                    "snapshot was written. Lower base_lr, or set clip_gradients."
+                )
+        is_hdf5 = param.snapshot_format == param.HDF5
+        kind, ending = ("HDF5", ".h5") if is_hdf5 else ("binary proto", "")
+        weights, state = (
+            f"{self._prefix}_iter_{iteration}.{x}{ending}" for x in ("caffemodel", "solverstate")
+        )
+        log(f"Snapshotting to {kind} file {weights}")
+        (net.save_hdf5 if is_hdf5 else net.save)(weights)
+        log(f"Snapshotting solver state to {kind} file {state}")
+        progress = {
+            "random": pass_generator().bit_generator.state,
+            "nets": [x.progress() for x in self._nets],
+        }
+        history = [tensor.read() for tensor in self._history]
+        write = write_hdf5_solver_state if is_hdf5 else write_solver_state
+        write(
+            state,
+            SolverState(
+                iteration, weights, drops_so_far(param, iteration), history, json.dumps(progress)
+            ),
+        )
+
+    def restore(self, path: str | os.PathLike[str]) -> int:
+        """Return the iteration."""
+        state = read_solver_state(path)
+        if [x.size for x in state.history] != [x.size for x in self._history]:
+            raise ModelError(
+                f"{path}: its {len(state.history)} histories do not fit the {len(self._history)} "
+                f"that {self._param.type} has for this net. Is it from another net or solver type?"
+            )
+        try:
+            progress: dict[str, Any] = json.loads(state.progress or "{}")
+        except ValueError:
+            raise ModelError(f"{path}: the file is damaged.") from None
+        # The twin beside it is the right one even if the folder has been moved or copied.
+        beside = Path(path).with_name(Path(state.learned_net).name)
+        self._nets[0].net.copy_from(beside if beside.exists() else state.learned_net)
+        for tensor, values in zip(self._history, state.history, strict=True):
+            tensor.assign(values.reshape(tensor.shape))
+        if progress:
+            pass_generator().bit_generator.state = progress["random"]
+            for net, own in zip(self._nets, progress["nets"], strict=False):
+                net.resume(own)
+        return state.iter
