@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hybridnet.errors import ImageError
+from hybridnet.formats import jpeg
 from hybridnet.formats.names import quote
 
 # Pillow knows many more, and some of those start other programs to decode a file.
@@ -34,6 +35,14 @@ def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> I
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         return _to_eight_bits(image)
+
+
+def decode_like_caffe(file: BinaryIO, name: str) -> Image.Image:
+    """As `decode_image`, with a JPEG's colours as Caffe's data layers get them."""
+    with _opened(file, name) as image:
+        if jpeg.has_halved_colour(image):
+            return ImageOps.exif_transpose(jpeg.decode_like_libjpeg9(image, file))
+    return decode_image(file, name)
 
 
 def decode_fractions(file: BinaryIO, name: str) -> NDArray[np.float64]:

@@ -1,19 +1,19 @@
 """The shape of the images that a Data or ImageData layer gives."""
 
-import errno
-import io
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import read_blob
-from hybridnet.formats.image_list import locate, read_image_list
-from hybridnet.formats.images import decode_image, read_image
+from hybridnet.formats.database import Database, require_lmdb
+from hybridnet.formats.datum import datum_pixels, image_pixels
+from hybridnet.formats.image_list import locate
+from hybridnet.formats.labelled_list import LabelledList
 
 Shape = tuple[int, int, int]
 
@@ -21,10 +21,14 @@ Shape = tuple[int, int, int]
 def image_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape:
     """Return the (C, H, W) of the layer's first top.
 
-    Files are opened only where the definition leaves the shape open, so that a training
-    definition still loads when its database is gone.
+    The definition stands in for data that cannot be read, so that a training definition still
+    loads when its database is gone.
     """
     channels, size = _declared_channels(spec), _declared_size(spec)
+    if spec.type == "Data":
+        with suppress(OSError, HybridnetError):
+            first = _first_record_shape(spec, model_path)
+            return (first[0], *(size or first[1:]))
     if channels and size:
         return (channels, *size)
     try:
@@ -54,24 +58,34 @@ def read_mean(path: Path) -> NDArray[np.float32]:
     return mean.reshape(-1, *mean.shape[-2:])
 
 
-def _declared_channels(spec: schema.LayerParameter) -> int | None:
-    transform = spec.transform_param
+def forced_color(spec: schema.LayerParameter) -> bool | None:
+    """Whether the layer decodes photos to colour or to grey; None leaves each as it is."""
     if spec.type == "ImageData":
-        return 3 if spec.image_data_param.is_color else 1
-    if transform.force_gray:
-        return 1
-    if transform.force_color or spec.data_param.force_encoded_color:
-        return 3
-    return len(transform.mean_value) if len(transform.mean_value) > 1 else None
+        return bool(spec.image_data_param.is_color)
+    wants_color = spec.transform_param.force_color or spec.data_param.force_encoded_color
+    if wants_color and spec.transform_param.force_gray:
+        raise ModelError("it cannot force both colour and grey")
+    return bool(wants_color) if wants_color or spec.transform_param.force_gray else None
 
 
-def _declared_size(spec: schema.LayerParameter) -> tuple[int, int] | None:
-    if crop := spec.transform_param.crop_size:
-        return crop, crop
+def new_size(spec: schema.LayerParameter) -> tuple[int, int] | None:
+    """The (H, W) that an ImageData layer resizes its photos to."""
     height, width = spec.image_data_param.new_height, spec.image_data_param.new_width
     if bool(height) != bool(width):
         raise ModelError("it must set both new_height and new_width, or neither")
     return (height, width) if height else None
+
+
+def _declared_channels(spec: schema.LayerParameter) -> int | None:
+    if (is_color := forced_color(spec)) is not None:
+        return 3 if is_color else 1
+    means = len(spec.transform_param.mean_value)
+    return means if means > 1 else None
+
+
+def _declared_size(spec: schema.LayerParameter) -> tuple[int, int] | None:
+    crop = spec.transform_param.crop_size
+    return (crop, crop) if crop else new_size(spec)
 
 
 def _stored_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape:
@@ -81,41 +95,18 @@ def _stored_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape
             channels, height, width = read_mean(locate(mean_file, model_path)).shape
             return channels, height, width
     if spec.type == "ImageData":
-        return _first_listed_shape(spec, model_path)
-    if spec.data_param.backend != spec.data_param.LMDB:
-        raise ModelError("LevelDB databases cannot be read; convert it to LMDB")
-    return _first_record_shape(locate(spec.data_param.source, model_path))
+        param = spec.image_data_param
+        listed = LabelledList(locate(param.source, model_path), param.root_folder)
+        return _shape_of(image_pixels(listed.read(0)))
+    return _first_record_shape(spec, model_path)
 
 
-def _first_listed_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape:
-    source = locate(spec.image_data_param.source, model_path)
-    for entry in read_image_list(source):
-        image = read_image(locate(spec.image_data_param.root_folder + entry.path, source))
-        return len(image.getbands()), image.height, image.width
-    raise ModelError(f"{source} lists no images")
+def _first_record_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape:
+    require_lmdb(schema.DataParameter.DB.Name(spec.data_param.backend))
+    record = Database(locate(spec.data_param.source, model_path))[0]
+    return _shape_of(datum_pixels(record.parse(), record.place, forced_color(spec)))
 
 
-def _first_record_shape(database: Path) -> Shape:
-    if not database.exists():
-        raise FileNotFoundError(errno.ENOENT, "No such database", str(database))
-    try:
-        import lmdb
-    except ImportError:
-        raise ModelError("reading LMDB needs: pip install 'hybridnet[lmdb]'") from None
-    try:
-        with (
-            lmdb.open(str(database), readonly=True, lock=False) as environment,
-            environment.begin() as transaction,
-        ):
-            cursor = transaction.cursor()
-            if not cursor.first():
-                raise ModelError(f"{database} is empty")
-            datum = schema.Datum.FromString(bytes(cursor.value()))
-    except (lmdb.Error, DecodeError) as error:
-        raise ModelError(f"{database} is not an LMDB of Caffe records: {error}") from error
-    if datum.encoded:
-        image = decode_image(io.BytesIO(datum.data), f"the first record of {database}")
-        return len(image.getbands()), image.height, image.width
-    if min(datum.channels, datum.height, datum.width) < 1:
-        raise ModelError(f"the first record of {database} has no shape")
-    return datum.channels, datum.height, datum.width
+def _shape_of(pixels: NDArray[Any]) -> Shape:
+    channels, height, width = pixels.shape
+    return channels, height, width

@@ -13,6 +13,9 @@ from hybridnet.layers.base import Layer
 _LayerType = TypeVar("_LayerType", bound=type[Layer | python.Layer])
 
 _registry: dict[str, Any] = {"Python": python.PythonLayer}
+_REFUSED = {
+    "WindowData": " Save the windows as photos and list them for ImageData, or use the deploy file."
+}
 
 
 def register_layer(*names: str) -> Callable[[_LayerType], _LayerType]:
@@ -35,7 +38,7 @@ def layer_type_list() -> list[str]:
 
 def create_layer(spec: schema.Message, model_path: Path | None, index: int) -> Layer:
     if (layer_type := _registry.get(spec.type)) is None:
-        hint = fork_hint(spec.type) or did_you_mean(spec.type, _registry)
+        hint = _REFUSED.get(spec.type) or fork_hint(spec.type) or did_you_mean(spec.type, _registry)
         raise ModelError(f"hybridnet has no layer type {spec.type!r}.{hint}")
     if issubclass(layer_type, python.Layer):
         return python.PythonLayer(spec, model_path, index, layer_type)

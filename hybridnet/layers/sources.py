@@ -1,18 +1,20 @@
 """The layers that a net's inputs come from."""
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.blob import Blob
 from hybridnet.errors import ModelError, ShapeError
-from hybridnet.formats.sources import image_shape
 from hybridnet.host_memory import Array
 from hybridnet.layers.base import NONE, SOME, TWO, HostLayer
 from hybridnet.layers.fillers import Filler, pass_generator
 from hybridnet.layers.registry import register_layer
+from hybridnet.layers.transform import Transform
 from hybridnet.tensor import Shape, as_numbers, check_shape
 
 
@@ -46,12 +48,6 @@ class Source(HostLayer):
         label that the loss ignores, if there is one.
         """
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        raise ModelError(
-            f"{self.type} layers only give a net its input size and preprocessing. "
-            "Use net.run or compute_features, or start the pass at a later layer."
-        )
-
 
 @register_layer("Input")
 class Input(Source):
@@ -65,17 +61,8 @@ class Input(Source):
         self.check(len(shapes) in (0, 1, tops), f"it has {len(shapes)} shapes for {tops} tops.")
         return shapes if len(shapes) == tops else (shapes or [()]) * tops
 
-
-@register_layer("Data", "ImageData")
-class StoredImages(Source):
-    """Images and labels from a database or a list."""
-
-    top_counts = range(1, 3)
-
-    def declared_shapes(self) -> Sequence[Shape]:
-        param = self.spec.data_param if self.type == "Data" else self.spec.image_data_param
-        self.check(param.batch_size, "batch_size must be set, and above 0.")
-        return [(param.batch_size, *image_shape(self.spec, self.model_path)), (param.batch_size,)]
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        pass
 
 
 @register_layer("MemoryData")
@@ -85,27 +72,60 @@ class MemoryData(Source):
     param_field = "memory_data_param"
     top_counts = TWO
     _arrays: Sequence[Array] = ()
+    _position = 0
 
     def declared_shapes(self) -> Sequence[Shape]:
         shape = self.param.batch_size, self.param.channels, self.param.height, self.param.width
         self.check(all(shape), "batch_size, channels, height and width must all be set.")
         return [shape, shape[:1]]
 
+    @property
+    def progress(self) -> dict[str, int]:
+        return {"position": self._position}
+
+    @progress.setter
+    def progress(self, saved: Mapping[str, int]) -> None:
+        self._position = saved.get("position", 0)
+
     def reset(self, data: ArrayLike, labels: ArrayLike) -> None:
-        data, labels = as_numbers(data), as_numbers(labels)
+        """Hand out these samples as they are. As in Caffe, ``transform_param`` has no say."""
+        if self.spec.HasField("transform_param"):
+            warnings.warn(
+                f"set_input_arrays ignores the transform_param of layer {self.name!r}, as in "
+                "Caffe. The layer's add_images applies it.",
+                stacklevel=3,
+            )
+        self._take(as_numbers(data), as_numbers(labels))
+
+    def add_images(self, images: Iterable[ArrayLike], labels: ArrayLike) -> None:
+        """Hand out these (C, H, W) images after ``transform_param``, like Caffe's AddMatVector."""
+        transform = Transform(self.spec, self.model_path)
+        named = [(f"image {index}", as_numbers(image)) for index, image in enumerate(images)]
+        self.check(named, "add_images needs at least one batch of images.")
+        self._take(transform(named, pass_generator()), as_numbers(labels))
+
+    def _take(self, data: Array, labels: Array) -> None:
         batch, *sample = self.shapes[0]
         if list(data.shape[1:]) != sample or not len(data) or len(data) % batch:
             raise ShapeError(f"expected whole batches of {self.shapes[0]}, not {data.shape}.")
         if labels.size != len(data):
             raise ShapeError(f"there are {labels.size} labels for {len(data)} samples.")
-        self._arrays, self._position = (data, labels.reshape(-1)), 0
+        if self._arrays:  # A position that was restored before the first arrays came is theirs.
+            self._position = 0
+        self._arrays = data, labels.reshape(-1)
+
+    def preflight(self, classes: Mapping[str, int], ignored: Mapping[str, int]) -> None:
+        for top, labels in zip(self.top_names, self._arrays, strict=False):
+            if top in classes:
+                check_labels(labels, classes[top], ignored.get(top), "sample {}".format)
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.check(self._arrays, "it has no data. Call net.set_input_arrays, or use net.run.")
-        start, stop = self._position, self._position + self.param.batch_size
-        self._position = stop % len(self._arrays[0])
+        batch, count = self.param.batch_size, len(self._arrays[0])
+        start = self._position % count // batch * batch  # A snapshot may have had other sizes.
+        self._position = (start + batch) % count
         for blob, array in zip(top, self._arrays, strict=True):
-            blob.overwrite(array[start:stop])
+            blob.overwrite(array[start : start + batch])
 
 
 @register_layer("DummyData")
@@ -140,3 +160,18 @@ class DummyData(Source):
         for blob, filler in zip(top, self._fillers, strict=True):
             if filler.spec.type != "constant":
                 blob.overwrite(Filler(filler.spec, blob.shape).draw(pass_generator()))
+
+
+def check_labels(
+    labels: ArrayLike, classes: int, ignored: int | None, place_of: Callable[[int], str]
+) -> None:
+    """Raise for the first label that is no class. ``place_of`` names a row of ``labels``."""
+    labels = np.asarray(labels)
+    whole = np.trunc(labels)  # As the losses read them.
+    is_wrong = ~((whole >= 0) & (whole < classes) | (whole == ignored))
+    if is_wrong.any():
+        first = np.unravel_index(is_wrong.argmax(), labels.shape)
+        raise ModelError(
+            f"{place_of(int(first[0]))}: the label {labels[first]:g} is out of range. The net has "
+            f"{classes} classes, so labels run from 0 to {classes - 1}."
+        )

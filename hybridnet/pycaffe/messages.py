@@ -1,6 +1,5 @@
 """Arrays to and from BlobProto and Datum messages. As in pycaffe, floats come back as float64."""
 
-import io
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import stored_shape
-from hybridnet.formats.images import decode_image
+from hybridnet.formats.datum import datum_pixels, pixels_datum
 
 
 def blobproto_to_array(blob: schema.Message, return_diff: bool = False) -> NDArray[np.float64]:
@@ -49,23 +48,13 @@ def array_to_datum(arr: ArrayLike, label: int | None = None) -> schema.Message:
     array = np.asarray(arr)
     if array.ndim != 3:
         raise ShapeError(f"A Datum holds an array of shape (C, H, W), not {array.shape}.")
-    channels, height, width = array.shape
-    datum = schema.Datum(channels=channels, height=height, width=width, label=label)
-    if array.dtype == np.uint8:
-        datum.data = array.tobytes()
-    else:
-        datum.float_data.extend(_floats(array))
-    return datum
+    return pixels_datum(array, label)
 
 
 def datum_to_array(datum: schema.Message) -> NDArray[Any]:
     """Return a Datum as (C, H, W). An encoded photo is decoded to BGR, as Caffe's layers see it."""
-    if datum.encoded:
-        pixels = np.atleast_3d(np.asarray(decode_image(io.BytesIO(datum.data), "the Datum")))
-        return pixels.transpose(2, 0, 1)[::-1].copy()
-    values = np.frombuffer(datum.data, np.uint8) if datum.data else datum.float_data
-    array = np.array(values, np.uint8 if datum.data else np.float64)
-    return _shaped(array, (datum.channels, datum.height, datum.width), "The Datum")
+    pixels = datum_pixels(datum, "The Datum")
+    return np.array(pixels, np.uint8 if datum.data else np.float64, order="C")
 
 
 def _floats(values: ArrayLike) -> Any:

@@ -1,5 +1,6 @@
 import io
 
+import lmdb
 import pytest
 from google.protobuf import text_format
 from PIL import Image
@@ -41,9 +42,10 @@ def test_mean_file_gives_the_shape(tmp_path):
     assert shape(tmp_path, DATA + 'transform_param { mean_file: "mean.binaryproto" }') == (1, 2, 3)
 
 
-@pytest.mark.parametrize("datum", [schema.Datum(channels=1, height=5, width=7), encoded_grey()])
+@pytest.mark.parametrize(
+    "datum", [schema.Datum(channels=1, height=5, width=7, data=bytes(35)), encoded_grey()]
+)
 def test_first_record_gives_the_shape(tmp_path, datum):
-    lmdb = pytest.importorskip("lmdb")
     with lmdb.open(str(tmp_path / "db")) as database, database.begin(write=True) as transaction:
         transaction.put(b"0", datum.SerializeToString())
     assert shape(tmp_path, DATA) == (1, 5, 7)

@@ -161,8 +161,8 @@ CASES = [
     Case("SmoothL1Loss", (SCORES,) * 4, "smooth_l1_loss_param { sigma: 1.5 }", (2, 3)),
 ]
 WITHOUT_GRADIENT = (
-    "Accuracy Data DetectionOutput DummyData ImageData Input MemoryData PriorBox Proposal Silence "
-    "Threshold"
+    "Accuracy Data DetectionOutput DummyData HDF5Data HDF5Output ImageData Input MemoryData "
+    "PriorBox Proposal Silence Threshold"
 )
 
 

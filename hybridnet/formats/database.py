@@ -1,0 +1,170 @@
+"""LMDB databases of Datum records."""
+
+import errno
+import os
+import secrets
+import shutil
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from hybridnet.errors import ModelError
+from hybridnet.formats import schema
+from hybridnet.formats.names import quote
+
+_LONGEST_KEY = 511
+_BYTES_PER_COMMIT = 32 << 20
+
+# The library opens a file only once in a process, and a training and a test net may share one.
+_environments: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+class Record(NamedTuple):
+    place: str  # The database and the key, for messages.
+    content: bytes
+
+    def parse(self) -> schema.Message:
+        try:
+            return schema.Datum.FromString(self.content)
+        except DecodeError:
+            raise ModelError(f"{self.place}: not a Caffe Datum") from None
+
+
+def require_lmdb(backend: str) -> None:
+    """Refuse any other kind of database, named as in a definition or on a command line."""
+    if backend.lower() == "leveldb":
+        raise ModelError(
+            "LevelDB is not supported. Make an LMDB with convert_imageset, and name LMDB as the "
+            "backend (a Data layer that names none means LevelDB)."
+        )
+    if backend.lower() != "lmdb":
+        raise ModelError(f"there is no database backend {backend!r}; use lmdb")
+
+
+class Database:
+    """The records of an LMDB, in the order of their keys."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _reworded(path):
+            self._environment = _shared_environment(path)
+            self._count: int = self._environment.stat()["entries"]
+        if not self._count:
+            raise ModelError(f"{path} is empty")
+        self._bookmark = (0, b"")  # An index, and its key. LMDB cannot seek by index.
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Record:
+        """Return one record. This is quick for one that shortly follows the last."""
+        position, key = self._bookmark if self._bookmark[0] <= index else (0, b"")
+        with self._cursor() as cursor:
+            cursor.set_range(key)
+            for _ in range(index - position):
+                cursor.next()
+            self._bookmark = index, cursor.key()
+            return self._record(*cursor.item())
+
+    def scan(self, backwards: bool = False) -> Iterator[Record]:
+        with self._cursor() as cursor:
+            for key, content in cursor.iterprev() if backwards else cursor.iternext():
+                yield self._record(key, content)
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        with _reworded(self.path), self._environment.begin() as transaction:
+            yield transaction.cursor()
+
+    def _record(self, key: bytes, content: bytes) -> Record:
+        return Record(f"{self.path}, record {quote(key.decode(errors='replace'))}", content)
+
+
+class DatabaseWriter:
+    """Adds records to the database that `create_database` is making."""
+
+    def __init__(self, environment: Any) -> None:
+        self._environment = environment
+        self._waiting: list[tuple[bytes, bytes]] = []
+        self._waiting_bytes = 0
+
+    def put(self, key: str, datum: schema.Message) -> None:
+        self._waiting.append((os.fsencode(key)[:_LONGEST_KEY], datum.SerializeToString()))
+        self._waiting_bytes += sum(map(len, self._waiting[-1]))
+        if self._waiting_bytes >= _BYTES_PER_COMMIT:
+            self.commit()
+
+    def commit(self) -> None:
+        import lmdb
+
+        while self._waiting:
+            try:
+                with self._environment.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(self._waiting, append=True)
+            except lmdb.MapFullError:
+                self._environment.set_mapsize(2 * self._environment.info()["map_size"])
+            else:
+                self._waiting, self._waiting_bytes = [], 0
+
+
+@contextmanager
+def create_database(path: Path) -> Iterator[DatabaseWriter]:
+    """Yield a writer, for rising keys. The database appears once the block has ended well."""
+    import lmdb
+
+    if os.path.lexists(path):
+        raise FileExistsError(errno.EEXIST, "Already exists; remove it first", str(path))
+    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        draft.mkdir()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with closing(lmdb.open(str(draft), lock=False)) as environment:
+            writer = DatabaseWriter(environment)
+            yield writer
+            writer.commit()
+        draft.rename(path)
+    except lmdb.Error as error:
+        raise OSError(errno.EIO, f"Cannot be written ({error})", str(path)) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _shared_environment(path: Path) -> Any:
+    import lmdb
+
+    if (path / "CURRENT").exists():
+        require_lmdb("leveldb")
+    file = path / "data.mdb" if path.is_dir() else path
+    if not file.exists():
+        raise FileNotFoundError(errno.ENOENT, "No such database", str(path))
+    status = file.stat()
+    identity = status.st_dev, status.st_ino
+    with _opening:
+        if (environment := _environments.get(identity)) is None:
+            environment = lmdb.open(str(file), subdir=False, readonly=True, lock=False)
+            # The file is mapped, so reading a page that it lacks would kill the process.
+            if status.st_size <= environment.info()["last_pgno"] * environment.stat()["psize"]:
+                environment.close()
+                raise ModelError(f"{path} is cut short. Copy or make it again.")
+            _environments[identity] = environment
+        return environment
+
+
+@contextmanager
+def _reworded(path: Path) -> Iterator[None]:
+    import lmdb
+
+    try:
+        yield
+    except lmdb.Error as error:
+        if "already open" in str(error):
+            raise ModelError(f"{path} is open in this program: close() it first.") from None
+        raise ModelError(f"{path} cannot be read as an LMDB: {error}") from None

@@ -1,0 +1,60 @@
+"""JPEG colour as libjpeg 9 restores it, which is what Caffe 1.0 from conda reads.
+
+Most JPEGs hold colour at half size. Pillow's libjpeg-turbo enlarges it linearly, and libjpeg 9 by
+evaluating each 8x8 block's cosines at 16x16 points. At sharp edges the two are 15% apart.
+"""
+
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, JpegImagePlugin
+
+_BLOCK = 8
+_HALVED_BOTH_WAYS = 2  # Pillow's number for 4:2:0.
+# Each row takes Y, Cb, Cr and 1. Pillow's own conversion rounds down.
+_TO_RGB = (
+    *(1, 0, 1.402, -179.456),
+    *(1, -0.344136, -0.714136, 135.458816),
+    *(1, 1.772, 0, -226.816),
+)
+
+
+def has_halved_colour(image: Image.Image) -> bool:
+    return (
+        isinstance(image, JpegImagePlugin.JpegImageFile)
+        and JpegImagePlugin.get_sampling(image) == _HALVED_BOTH_WAYS
+        and image.info.get("adobe_transform") != 0  # Those hold RGB.
+        and min(image.size) >= 2
+    )
+
+
+def decode_like_libjpeg9(image: Image.Image, file: BinaryIO) -> Image.Image:
+    """Decode to RGB a JPEG with halved colour, which has just been opened from ``file``."""
+    image.draft("YCbCr", None)
+    planes = [image.getchannel("Y")]
+    half = Image.open(file, formats=["JPEG"])  # At half size, its colour comes as it is stored.
+    half.draft("YCbCr", (image.width // 2, image.height // 2))
+    for name in ("Cb", "Cr"):
+        plane = _doubled(_doubled(np.asarray(half.getchannel(name), np.float32).T).T)
+        pixels = plane[: image.height, : image.width].round().clip(0, 255).astype(np.uint8)
+        planes.append(Image.fromarray(pixels))
+    result = Image.merge("RGB", planes).convert("RGB", _TO_RGB)
+    result.info = image.info
+    return result
+
+
+def _cosines(points: int) -> NDArray[np.float64]:
+    frequencies = np.arange(_BLOCK)
+    waves = np.cos(np.outer(np.arange(points) + 0.5, frequencies) * np.pi / points)
+    return np.asarray(waves * np.sqrt(np.where(frequencies, 2, 1) / _BLOCK))
+
+
+_DOUBLING = (_cosines(2 * _BLOCK) @ _cosines(_BLOCK).T).astype(np.float32)
+
+
+def _doubled(plane: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return twice the rows. Encoders fill the last block by repeating the last row."""
+    whole = np.pad(plane, ((0, -len(plane) % _BLOCK), (0, 0)), "edge")
+    width = plane.shape[1]
+    return (_DOUBLING @ whole.reshape(-1, _BLOCK, width)).reshape(-1, width)
