@@ -1,6 +1,7 @@
 """Blob: a tensor with pycaffe's interface."""
 
 import copy
+import functools
 import operator
 import warnings
 from collections.abc import Iterable
@@ -21,17 +22,27 @@ class Blob(Tensor):
     _allowed_types = (np.float32,)
 
     _gradient: Tensor | None = None
+    loss_weight = 0.0
     diff_warning = ""  # Why the diff holds no gradient, if a script may well expect one.
 
     @property
     def gradient(self) -> Tensor:
         """The diff, as a tensor."""
         if self._gradient is None:
-            self._gradient = Tensor.zeros(self.shape)
+            self._gradient = Tensor.zeros((0,))
             self._gradient.storage.device = self.device
-        elif self._gradient.shape != self.shape:
+        if self._gradient.shape != self.shape:
+            storage = self._gradient.storage
+            has_grown = self.size > storage.host.size
             self._gradient.resize(self.shape)
+            if has_grown and self.loss_weight:
+                self.weigh(self.loss_weight)
         return self._gradient
+
+    def weigh(self, loss_weight: float) -> None:
+        """A loss weight is its blob's diff, from now on and whenever that has to grow."""
+        self.loss_weight = loss_weight
+        self.gradient.storage.pending = functools.partial(np.full, self.size, loss_weight, "f")
 
     @property
     def data(self) -> Array:

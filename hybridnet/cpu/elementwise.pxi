@@ -88,7 +88,8 @@ cdef inline vec greater(vec x, vec y, vec _z, float _a, float _b) noexcept nogil
 
 
 cdef inline vec gate(vec x, vec key, vec leak, float high, float low) noexcept nogil:
-    return vif_less(vsplat(low), key, vif_less(key, vsplat(high), x, x * leak), x * leak)
+    cdef vec leaked = vif_less(vabs(leak), vsplat(FLT_MIN), vzero(), x * leak)
+    return vif_less(vsplat(low), key, vif_less(key, vsplat(high), x, leaked), leaked)
 
 
 cdef inline vec standardised(vec x, vec mean, vec inverse, float _a, float _b) noexcept nogil:

@@ -15,7 +15,7 @@ dot = backend_op("dot")  # Of each row with one vector.
 
 def longest_sum(outer: int, inner: int) -> int:
     """Lines side by side are summed a block at a time, so that each block is read from L1."""
-    return max(ITEM_VALUES // inner, 32) if inner > 1 or outer < 16 else 2**40
+    return max(ITEM_VALUES // max(inner, 1), 32) if inner > 1 or outer < 16 else 2**40
 
 
 _BINDERS = {

@@ -99,7 +99,7 @@ FORMULAS: dict[Op, Formula] = {
     elementwise.prelu: lambda x, y, z, p: leak(x, y),
     elementwise.maximum: lambda x, y, z, p: x if x > y else y,
     elementwise.greater: lambda x, y, z, p: ONE if x > y else ZERO,
-    elementwise.gate: lambda x, y, z, p: x if p.low < y < p.high else x * z,
+    elementwise.gate: lambda x, y, z, p: x if p.low < y < p.high else ZERO if z == ZERO else x * z,
     elementwise.standardised: lambda x, y, z, p: (x - y) * z,
     elementwise.divide: lambda x, y, z, p: x / y,
     elementwise.divide_no_nan: lambda x, y, z, p: ZERO if y == ZERO else x / y,

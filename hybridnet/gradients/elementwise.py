@@ -84,8 +84,5 @@ for _op, _rule in _RULES.items():
 @gradient_of(ew.standardised)
 def _standardised(dy: Value, y: Value, x: Value, mean: Value, inverse: Value) -> Gradients:
     axes = [axis for axis, size in enumerate(mean.shape) if size == 1]
-    drift, tilt = (
-        scale_shift(mean_over(term, axes), scale_shift(inverse, -1))
-        for term in (dy, scale_shift(dy, y))
-    )
-    return [scale_shift(dy, inverse, scale_shift(y, tilt, drift))]
+    tilt = scale_shift(mean_over(scale_shift(dy, y), axes), -1)
+    return [ew.standardised(scale_shift(y, tilt, dy), mean_over(dy, axes), inverse)]

@@ -77,6 +77,7 @@ class Clip(_WithOwnGradient):
 
     def apply(self, x: Value) -> Value:
         self.check(self.spec.HasField("clip_param"), "clip_param must be set.")
+        self.check(self.param.min <= self.param.max, "its min is above its max.")
         return clamp(x, self.param.min, self.param.max)
 
     def gradient(self, x: Value, y: Value, dy: Value) -> Value:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hybridnet.graph import Value
 from hybridnet.layers.base import SOME, THREE, GraphLayer, axis_of, require_one_shape
 from hybridnet.layers.registry import register_layer
+from hybridnet.primitives.declaring import require
 from hybridnet.primitives.elementwise import absolute, maximum, scale_shift
 from hybridnet.primitives.movement import along, reshape
 from hybridnet.primitives.reduction import sum_over
@@ -30,7 +31,10 @@ class Eltwise(GraphLayer):
         if self.param.operation == self.param.PROD:
             return functools.reduce(scale_shift, bottom)
         if self.param.operation == self.param.MAX:
-            return functools.reduce(maximum, bottom)
+            # As in Caffe, a tie goes to the second bottom, or else to the earlier one.
+            return functools.reduce(
+                lambda best, x: maximum(x, best), bottom[2:], maximum(*bottom[:2])
+            )
         factors = self.param.coeff or [1] * len(bottom)
         total = scale_shift(bottom[0], factors[0])
         for x, factor in zip(bottom[1:], factors[1:], strict=True):
@@ -47,6 +51,9 @@ class Axpy(GraphLayer):
     def forward(self, bottom: Sequence[Value]) -> Value:
         a, x, y = bottom
         require_one_shape([x, y])
+        require(
+            a.shape[:2] == x.shape[:2], f"{a.shape} is not one factor for each plane of {x.shape}."
+        )
         return scale_shift(x, along(reshape(a, x.shape[:2]), x, 0), y)
 
 

@@ -40,8 +40,11 @@ def _counted(labels: Value, param: schema.Message) -> Value | None:
     """Return 1 for each label but those that are ignored, if any can be."""
     if not param.HasField("ignore_label"):
         return None
-    ignored = param.ignore_label
-    return scale_shift(where_between(labels, 1, ignored - 0.5, ignored + 0.5), -1, 1)
+    # A label counts by its whole part.
+    ignored = np.float32(param.ignore_label)
+    low = np.nextafter(ignored, -np.inf) if ignored > 0 else ignored - 1
+    high = np.nextafter(ignored, np.inf) if ignored < 0 else ignored + 1
+    return scale_shift(where_between(labels, 1, float(low), float(high)), -1, 1)
 
 
 def _masked(x: Value, counted: Value | None) -> Value:
@@ -87,7 +90,7 @@ class Labelled(NamedTuple):
     def at_labels(self, values: Value | float = 1.0) -> Value:
         """Return the values at the labelled classes, and zeros at the others."""
         classes = along(constant(np.arange(self.classes)), self.scores, self.axis)
-        return where_between(subtract(self.labels, classes), values, -_TINY, 1)
+        return where_between(subtract(clamp(self.labels, 0), classes), values, -_TINY, 1)
 
 
 class Classifying(GraphLayer):
@@ -112,6 +115,9 @@ class Accuracy(Classifying):
 
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
         x = self.labelled(bottom)
+        require(
+            0 < self.param.top_k <= x.classes, f"top_k must be from 1 to its {x.classes} classes."
+        )
         beaten = sum_over(greater(x.own(x.scores), x.scores), [x.axis])  # So a tie is a miss.
         hits = _masked(where_between(beaten, low=x.classes - self.param.top_k - 0.5), x.counted)
         tops = [_per_counted(sum_all(hits), x.counted, hits.size)]
@@ -176,8 +182,8 @@ class _SoftmaxLoss(_ClassLoss, Classifying):
 
     def gradient(self, bottom: Sequence[Value], weight: Value) -> Value:
         x = self.labelled(bottom)
-        weights = _masked(along(self._averaged(weight, x), x.scores, 0), x.counted)
-        return scale_shift(self.errors(bottom, x, softmax(x.scores, axis=x.axis)), weights)
+        errors = _masked(self.errors(bottom, x, softmax(x.scores, axis=x.axis)), x.counted)
+        return scale_shift(errors, along(self._averaged(weight, x), x.scores, 0))
 
 
 @register_layer("SoftmaxWithLoss")

@@ -34,7 +34,6 @@ class Convolution(_Weighted):
 
     param_field = "convolution_param"
     bottom_counts = top_counts = SOME
-    slide = staticmethod(convolve_nd)
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param, shape = self.param, bottom[0]
@@ -56,14 +55,17 @@ class Convolution(_Weighted):
     def weight_axes(self, channels: int) -> tuple[int, int]:
         return self.param.num_output, channels
 
+    def slide(self, x: Value) -> Value:
+        x = self._window.overhung(x, 1)
+        return convolve_nd(x, self.weights[0], self.bias, self._window, self._groups)
+
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
         tops, channels_last = [], (0, *range(2, self._rank - self._axis + 1), 1)
         for x in bottom:
             require(len(x.shape) == self._rank, f"it takes {self._rank} axes, not {x.shape}.")
             batch = x.shape[: self._axis]
             x = permute(reshape(x, (math.prod(batch), *x.shape[self._axis :])), channels_last)
-            y = self.slide(x, self.weights[0], self.bias, self._window, self._groups)
-            y = unpermute(y, channels_last)
+            y = unpermute(self.slide(x), channels_last)
             tops.append(reshape(y, (*batch, *y.shape[1:])))
         return tops
 
@@ -81,7 +83,8 @@ class ConvolutionDepthwise(Convolution):
 class Deconvolution(Convolution):
     """The transpose of Convolution: each input value stamps the filters onto the output."""
 
-    slide = staticmethod(deconvolve_nd)
+    def slide(self, x: Value) -> Value:
+        return deconvolve_nd(x, self.weights[0], self.bias, self._window, self._groups)
 
     def weight_axes(self, channels: int) -> tuple[int, int]:
         return channels, self.param.num_output
@@ -96,7 +99,8 @@ class Im2col(GraphLayer):
     def forward(self, bottom: Sequence[Value]) -> Value:
         (x,), axis = bottom, axis_of(bottom[0].shape, self.param.axis)
         images = reshape(x, (math.prod(x.shape[:axis]), *x.shape[axis:]))
-        y = to_columns_nd(images, sliding_of(self.param, len(x.shape) - axis - 1))
+        window = sliding_of(self.param, len(x.shape) - axis - 1)
+        y = to_columns_nd(window.overhung(images, 2), window)
         return reshape(y, (*x.shape[:axis], *y.shape[1:]))
 
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from hybridnet.errors import ModelError
 from hybridnet.formats import schema
 from hybridnet.graph import Value
 from hybridnet.layers.base import NONE, SOME, TWO, GraphLayer, axis_of
@@ -69,6 +70,8 @@ class Reshape(GraphLayer):
 
 
 def _axis_or_dim(param: schema.Message, old_name: str, shape: Shape) -> int:
+    if param.HasField(old_name) and param.HasField("axis"):
+        raise ModelError(f"give axis or {old_name}, not both.")
     return axis_of(shape, getattr(param, old_name) if param.HasField(old_name) else param.axis)
 
 

@@ -83,7 +83,10 @@ class Pooling(_Pooling):
         self._pad = window_sizes(param, "pad", 2, 0)
         if param.global_pooling:
             is_plain = self._stride == (1, 1) and self._pad == (0, 0)
-            self.check(is_plain, "global_pooling takes no stride or pad.")
+            has_kernel = any(map(param.HasField, ("kernel_size", "kernel_h", "kernel_w")))
+            self.check(
+                is_plain and not has_kernel, "global_pooling takes no kernel, stride or pad."
+            )
         else:
             self._kernel = window_sizes(param, "kernel_size", 2, None)
             self.check_window(self._kernel, self._pad)

@@ -15,6 +15,8 @@ from hybridnet.primitives.movement import broadcast, channels_first, channels_la
 from hybridnet.primitives.pooling import pool
 from hybridnet.tensor import Shape
 
+_LONGEST_SIDE = 2**20  # For Interp, which makes a table for each.
+
 
 @register_layer("Upsample")
 class Upsample(GraphLayer):
@@ -73,7 +75,10 @@ class Interp(GraphLayer):
         self.check(max(param.pad_beg, param.pad_end) <= 0, "pad_beg and pad_end can only crop.")
         kept = [range(length)[-param.pad_beg : length + param.pad_end] for length in x.shape[1:3]]
         size = self._size(tuple(map(len, kept)))
-        require(all(kept) and min(size) > 0, f"cannot resize {x.shape[1:3]} to {size}.")
+        require(
+            all(kept) and 0 < min(size) <= max(size) <= _LONGEST_SIDE,
+            f"cannot resize {x.shape[1:3]} to {size}.",
+        )
         # The pass along the rows, whose runs are shorter, gets the smaller image.
         for i in (1, 0) if size[0] > len(kept[0]) else (0, 1):
             x = resampled(x, axis=1 + i, taps=_linear_taps(x.shape[1 + i], kept[i], size[i]))

@@ -141,6 +141,7 @@ class MVN(GraphLayer):
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         (x,), param = bottom, self.param
+        x = reshape(x, (*x.shape, *[1] * (4 - len(x.shape))))  # As in Caffe, its top is an image.
         moments = Moments.of(x, range(1 if param.across_channels else 2, len(x.shape)))
         if not param.normalize_variance:
             return subtract(x, moments.mean)

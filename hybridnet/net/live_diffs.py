@@ -1,6 +1,5 @@
 """Backward passes over a net's own diffs."""
 
-import functools
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import cast
@@ -27,16 +26,12 @@ class LiveDiffs:
         self._promises: weakref.WeakKeyDictionary[BackwardStage, Promises] = (
             weakref.WeakKeyDictionary()
         )
-        self._losses = [
-            (structure.blobs[name], weight)
-            for layer in structure.layers
-            for name, weight in zip(layer.top_names, layer.loss_weights, strict=True)
-            if weight
-        ]
-        self._seed_losses()
+        for layer in structure.layers:
+            for name, weight in zip(layer.top_names, layer.loss_weights, strict=True):
+                for owner in (name, structure.diff_of[name].owner) if weight else ():
+                    structure.blobs[owner].weigh(weight)
 
     def run(self, engine: Engine, route: BackwardRoute) -> None:
-        self._seed_losses()
         if not self._structure.definition.net.force_backward:
             for name in self._structure.inputs:
                 self._structure.blobs[name].diff_warning = (
@@ -55,16 +50,11 @@ class LiveDiffs:
         return _Diffs({name: self._structure.blobs[name] for name in names})
 
     def loss_of(self, layers: Iterable[Layer]) -> float:
-        self._seed_losses()
-        tops = [blob for x in layers for blob in self._structure.blobs_named(x.top_names)]
-        losses = (blob for blob, _ in self._losses if blob in tops)
+        weighted = (
+            (x, w) for y in layers for x, w in zip(y.top_names, y.loss_weights, strict=True)
+        )
+        losses = self._structure.blobs_named(name for name, weight in weighted if weight)
         return sum((float(np.vdot(blob.get(), blob.gradient.read())) for blob in losses), 0.0)
-
-    def _seed_losses(self) -> None:
-        """A loss weight is its top's diff, from the start and whenever that has grown."""
-        for blob, weight in self._losses:
-            if blob.gradient.storage.is_zero:
-                blob.gradient.storage.pending = functools.partial(np.full, blob.size, weight, "f")
 
     def _run_stage(self, engine: Engine, stage: BackwardStage) -> None:
         storage_of, runner = self._structure.storage_of, engine.runner

@@ -50,8 +50,9 @@ def greater(x: Array, y: Array) -> Array:
 
 @_elementwise
 def gate(x: Array, key: Array, leak: Array | None, *, low: float, high: float) -> Array:
-    """x where the key lies strictly between the bounds; elsewhere x * leak, or 0."""
-    return np.where((low < key) & (key < high), x, x * (0 if leak is None else leak))
+    """x where the key lies strictly between the bounds; elsewhere x * leak, or a true 0."""
+    leaked = 0 if leak is None else np.where(leak == 0, 0, x) * leak
+    return np.where((low < key) & (key < high), x, leaked)
 
 
 @_elementwise

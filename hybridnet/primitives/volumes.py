@@ -32,6 +32,14 @@ class Sliding(NamedTuple):
         """A line is an image of one row."""
         return patches.Window(*map(_as_pair, self, (1, 1, 0, 1)))
 
+    def overhung(self, x: Value, first_axis: int) -> Value:
+        """Caffe gives one window even if the kernel overhangs, by less than the stride."""
+        sides = zip(x.shape[first_axis:], *self, strict=False)
+        missing = [((k - 1) * d + 1 - n - 2 * margin, step) for n, k, step, margin, d in sides]
+        return pad(
+            x, {i: (0, n) for i, (n, step) in enumerate(missing, first_axis) if 0 < n < step}
+        )
+
     def taps(self, positions: int) -> list[range]:
         """Return what each tap meets along the first axis, once that is padded."""
         starts = range(0, self.kernel[0] * self.dilation[0], self.dilation[0])

@@ -168,3 +168,64 @@ def test_an_index_out_of_range_is_refused_on_a_gpu(kind, index, gpu):
         hn.ShapeError, match=re.escape(f"'it': the label or index {index:g} is not from 0 to 2")
     ):
         forward(kind, (3, 3), [0, index, 1], device=gpu)
+
+
+def test_a_kernel_may_overhang_by_less_than_its_stride():
+    text = "convolution_param { num_output: 1 kernel_size: 3 stride: 2 weight_filler { value: 1 } }"
+    np.testing.assert_array_equal(
+        forward("Convolution", np.ones((1, 1, 2, 5)), text=text), [[[[6, 6]]]]
+    )
+    assert forward("Im2col", np.ones((1, 1, 2, 2, 2)), text=text).sum() == 8
+    with pytest.raises(hn.ShapeError, match="too small"):
+        forward("Convolution", np.ones((1, 1, 1, 5)), text=text)
+
+
+@pytest.mark.parametrize("kind", ["SoftmaxWithLoss", "SigmoidCrossEntropyLoss"])
+def test_an_ignored_label_hides_whatever_its_scores_are(kind):
+    scores = [[0.0], [np.nan], [0.0]]
+    net = single(
+        kind, scores, [[0], [1.5], [0.7]], text="loss_param { ignore_label: 1 normalize: true }"
+    )
+    is_softmax = kind == "SoftmaxWithLoss"
+    assert net.forward()["y0"] == pytest.approx(0 if is_softmax else np.log(2))
+    np.testing.assert_allclose(
+        net.backward()["x0"].ravel(), 0 if is_softmax else [0.25, 0, -0.1], 1e-5
+    )
+
+
+def test_mvn_of_single_values():
+    net = single("MVN", (2, 3))
+    assert net.forward()["y0"].shape == (2, 3, 1, 1)
+    assert not net.backward(y0=X.flat[:6].reshape(2, 3, 1, 1))["x0"].any()
+
+
+def test_a_tie_of_three_goes_to_the_second():
+    net = single("Eltwise", [1], [1], [1], text="eltwise_param { operation: MAX }")
+    net.forward()
+    assert [x[0] for x in net.backward(y0=[1]).values()] == [0, 1, 0]
+
+
+def test_a_loss_weight_outlasts_growth_whether_or_not_it_is_read():
+    net = single("Flatten", (1, 2), text="loss_weight: 3")
+    net.forward(x0=np.ones((4, 2)))
+    assert (net.blobs["y0"].diff == 3).all() and (net.backward()["x0"] == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "bottoms", "text"),
+    [
+        ("Accuracy", [(2, 3), (2,)], "accuracy_param { top_k: 4 }"),
+        ("Axpy", [(2, 3, 1, 1), X.shape, X.shape], ""),
+        ("Pooling", [X], "pooling_param { global_pooling: true kernel_size: 2 }"),
+        ("Concat", [X, X], "concat_param { axis: 0 concat_dim: 1 }"),
+        ("Clip", [X], "clip_param { min: 1 max: 0 }"),
+        ("Interp", [X], "interp_param { zoom_factor: 2000000000 }"),
+    ],
+)
+def test_a_definition_that_contradicts_itself_is_refused(kind, bottoms, text):
+    with pytest.raises(hn.HybridnetError, match="'it'"):
+        single(kind, *bottoms, text=text)
+
+
+def test_empty_blobs():
+    assert forward("Normalize", (2, 4, 0, 6)).shape == (2, 4, 0, 6)
