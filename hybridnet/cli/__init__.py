@@ -5,11 +5,13 @@ import io
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
-from hybridnet.cli.arguments import build_parser
+from hybridnet.cli.arguments import parse
 from hybridnet.errors import HybridnetError
 from hybridnet.formats.names import explain
+from hybridnet.glog import init_log
 from hybridnet.layers.python import may_import
 
 FAILED = 1
@@ -18,13 +20,14 @@ SKIPPED_PHOTOS = 3  # 2 is argparse's status for wrong usage.
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    args = build_parser().parse_args(argv)
+    args = parse(sys.argv[1:] if argv is None else argv)
+    _set_up_log(args)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     permission = may_import.set(getattr(args, "allow_python_layers", False))
     try:
         # Each command is a module with a `run`.
-        status: int = importlib.import_module(f"hybridnet.cli.{args.command}").run(args)
+        status: int = importlib.import_module(f"hybridnet.cli.{args.module}").run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -41,3 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         may_import.reset(permission)
     return status
+
+
+def _set_up_log(args: Namespace) -> None:
+    if getattr(args, "minloglevel", None) is not None:
+        init_log(args.minloglevel)
+    if getattr(args, "log_dir", None):
+        print("note: --log_dir is ignored; keep the log with 2>&1 | tee FILE", file=sys.stderr)

@@ -1,11 +1,20 @@
 """The commands and their flags."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from hybridnet.cli import caffe_arguments
+from hybridnet.cli.flags import add_model_flags, count
+from hybridnet.cli.gflags import respell
 from hybridnet.preprocess.recipe import CHANNEL_ORDERS, INTERPOLATIONS
 from hybridnet.pycaffe.draw import DIRECTIONS
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    if words and words[0] in (*caffe_arguments.ACTIONS, *caffe_arguments.TOOLS):
+        words = [respell(word, caffe_arguments.SWITCHES) for word in words]
+    return build_parser().parse_args(words)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -15,7 +24,10 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        description = f"{summary[0].upper()}{summary[1:]}."
+        subparser = commands.add_parser(name, help=summary, description=description)
+        subparser.set_defaults(module=name)
+        return subparser
 
     extract = command("extract", "write one row of features for each photo")
     extract.add_argument(
@@ -37,57 +49,20 @@ def build_parser() -> argparse.ArgumentParser:
     _add_photo_flags(extract)
 
     classify = command("classify", "print the likeliest classes of each photo")
-    classify.add_argument("--top", type=_count, default=5, help="classes to print (default: 5)")
+    classify.add_argument("--top", type=count, default=5, help="classes to print (default: 5)")
     classify.add_argument("--labels", metavar="FILE", help="class names, one a line")
     _add_photo_flags(classify)
 
-    _add_model_flags(command("info", "list layers, shapes, parameters and operations"), bare=True)
-
-    time = command("time", "time each step of a forward pass")
-    time.add_argument("--iterations", type=_count, default=10, help="passes (default: 10)")
-    time.add_argument("--batch-size", type=_count, help="default: as the model declares")
-    _add_model_flags(time, bare=True)
-
+    add_model_flags(command("info", "list layers, shapes, parameters and operations"), bare=True)
     _add_drawing_flags(command("draw", "draw a model's layers and blobs"))
-
-    query = command("device_query", "describe the CPU and each GPU")
-    query.add_argument("-gpu", "--gpu", metavar="N,...", help="only these, or all")
+    caffe_arguments.add_commands(command)
     return parser
-
-
-def _add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> None:
-    group = parser.add_argument_group("model")
-    either = group.add_mutually_exclusive_group()
-    either.add_argument(
-        "--model",
-        default="resnet50",
-        help="a prototxt, or resnet50 (the default), resnet18 or mobilenetv2",
-    )
-    if bare:
-        either.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
-    group.add_argument("--weights", help="the prototxt's caffemodel")
-    group.add_argument(
-        "--allow-python-layers", action="store_true", help="import the modules that the model names"
-    )
-    group.add_argument("--threads", type=_count, help="default: every available core")
-    group.add_argument("--gpu", metavar="N", help="run on the GPU of this number, such as 0")
-    group.add_argument(
-        "--precision",
-        choices=("fp32", "tf32", "bf16"),
-        default="fp32",
-        help="tf32 and bf16 use a GPU's tensor cores (default: %(default)s)",
-    )
-
-
-def net_options(args: argparse.Namespace) -> dict[str, Any]:
-    device = "cpu" if args.gpu is None else f"cuda:{args.gpu}"
-    return {"device": device, "precision": args.precision, "threads": args.threads}
 
 
 def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, a folder or a list")
-    parser.add_argument("--batch-size", type=_count, default=16, help="default: %(default)s")
-    _add_model_flags(parser)
+    parser.add_argument("--batch-size", type=count, default=16, help="default: %(default)s")
+    add_model_flags(parser)
     group = parser.add_argument_group(
         "preprocessing", "Each flag replaces one part of the model's own recipe."
     )
@@ -125,14 +100,8 @@ def _add_drawing_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--phase", type=str.upper, choices=("TRAIN", "TEST", "ALL"), default="ALL")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2**31 - 1")
-    return int(text)
-
-
 def _size(text: str) -> int | tuple[int, ...]:
-    sides = tuple(_count(side) for side in text.lower().replace(",", "x").split("x"))
+    sides = tuple(count(side) for side in text.lower().replace(",", "x").split("x"))
     return sides[0] if len(sides) == 1 else sides
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.cli import SKIPPED_PHOTOS
-from hybridnet.cli.arguments import net_options
+from hybridnet.cli.flags import net_options
 from hybridnet.cli.photos import find_photos, make_extractor
 from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.features.tap import class_scores

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from hybridnet.cli.flags import named_gpus
 from hybridnet.device import backend_module, check_device, instruction_set, thread_count
 from hybridnet.errors import DeviceError
 
@@ -10,12 +11,10 @@ def run(args: Namespace) -> int:
     print(f"cpu: {instruction_set()}, {thread_count()} thread(s)")
     try:
         cuda = backend_module("cuda")
-        every = range(max(cuda.gpu_count(), 1))  # With none, opening the first says so.
-        for number in every if args.gpu in (None, "all") else args.gpu.split(","):
-            name = check_device(f"cuda:{number}")
+        for name in map(check_device, named_gpus(args.gpu or "all")):
             print(f"{name}: {cuda.open_gpu(name).description}")
     except DeviceError as error:
-        if args.gpu is not None:
+        if args.gpu:
             raise
         print(f"no GPU: {error}")
     return 0

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from hybridnet.cli import SKIPPED_PHOTOS
-from hybridnet.cli.arguments import net_options
+from hybridnet.cli.flags import net_options
 from hybridnet.cli.photos import find_photos, make_extractor
 from hybridnet.errors import HybridnetError
 from hybridnet.features.extraction import extract_to_files

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from hybridnet.cli.arguments import net_options
+from hybridnet.cli.flags import net_options
 from hybridnet.cli.table import format_shape, print_table
 from hybridnet.formats.names import one_line
 from hybridnet.zoo import open_model

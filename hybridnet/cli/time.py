@@ -1,26 +1,48 @@
-"""``hybridnet time``: where a forward pass spends its time."""
+"""``hybridnet time``: how long passes take, and where a forward pass spends its time."""
 
-import statistics
+import itertools
 import timeit
 from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hybridnet.cli.arguments import net_options
+from hybridnet.cli.flags import net_options
 from hybridnet.cli.table import format_shape, print_table
 from hybridnet.device import CPU, instruction_set
+from hybridnet.formats import schema
 from hybridnet.formats.names import one_line
+from hybridnet.glog import log
+from hybridnet.layers import Source
 from hybridnet.net import Net
+from hybridnet.plan import StepTime
 from hybridnet.zoo import open_model
 
 _REGION_SIZE = 5  # An image index and four coordinates.
+_WARM_UP_PASSES = 3  # The plans settle once they have seen what a backward pass reads.
 
 
 def run(args: Namespace) -> int:
-    net = open_model(args.model, args.weights, **net_options(args))
+    state = {
+        "phase": schema.Phase.Value(args.phase),
+        "level": args.level or 0,
+        "stages": args.stage,
+    }
+    net = open_model(args.model, args.weights, **state, **net_options(args))
     inputs = {feed: _sample_input(net, feed, args.batch_size) for feed in net.feeds}
-    steps = net.profile(inputs, repeats=args.iterations)
+    _print_steps(net.profile(inputs, repeats=args.iterations))
+
+    shapes = ", ".join(f"{feed} {format_shape(value.shape)}" for feed, value in inputs.items())
+    on_cpu = f"{instruction_set()}, {net.threads} thread(s)"
+    print(f"\n{one_line(shapes)}; {on_cpu if net.device == CPU else net.device}, {net.precision}")
+    if not any(net.blob_loss_weights.values()):
+        print("The net has no loss, so a backward pass has nothing to do without force_backward.")
+    _time_passes(net, inputs, args.iterations, log if args.log else print)
+    return 0
+
+
+def _print_steps(steps: Sequence[StepTime]) -> None:
     total = sum(step.seconds for step in steps)
     rows = [
         (
@@ -34,13 +56,36 @@ def run(args: Namespace) -> int:
     ]
     print_table([("layer", "kernel", "ms", "share", "GFLOP/s"), *rows], text_columns=2)
 
-    net.run(inputs)  # The first pass builds the plan.
-    passes = timeit.repeat(lambda: net.run(inputs), number=1, repeat=args.iterations)
-    shapes = ", ".join(f"{feed} {format_shape(value.shape)}" for feed, value in inputs.items())
-    on_cpu = f"{instruction_set()}, {net.threads} thread(s)"
-    print(f"\n{one_line(shapes)}; {on_cpu if net.device == CPU else net.device}, {net.precision}")
-    print(f"Average Forward pass: {statistics.mean(passes) * 1e3:.3f} ms.")  # Caffe's wording.
-    return 0
+
+def _time_passes(
+    net: Net, inputs: Mapping[str, NDArray[np.float32]], count: int, say: Callable[[str], None]
+) -> None:
+    """Report in Caffe's words. The inputs stand in for the data layers, which do not run."""
+    for feed, values in inputs.items():
+        net.blobs[feed].overwrite(values)
+    runs = itertools.groupby(range(len(net.layers)), lambda i: isinstance(net.layers[i], Source))
+    spans = [list(indices) for is_source, indices in runs if not is_source]
+
+    def forward() -> None:
+        for span in spans:
+            net.forward(start=span[0], end=span[-1])
+
+    def milliseconds(run: Callable[[], object]) -> float:
+        return 1e3 * timeit.timeit(run, number=1)
+
+    for _ in range(_WARM_UP_PASSES):
+        forward()
+        net.backward()
+    say("*** Benchmark begins ***")
+    say(f"Testing for {count} iterations.")
+    times = np.array([(milliseconds(forward), milliseconds(net.backward)) for _ in range(count)])
+    for number, total in enumerate(times.sum(axis=1), start=1):
+        say(f"Iteration: {number} forward-backward time: {total:.3f} ms.")
+    say(f"Average Forward pass: {times[:, 0].mean():.3f} ms.")
+    say(f"Average Backward pass: {times[:, 1].mean():.3f} ms.")
+    say(f"Average Forward-Backward: {times.sum() / count:.3f} ms.")
+    say(f"Total Time: {times.sum():.3f} ms.")
+    say("*** Benchmark ends ***")
 
 
 def _sample_input(net: Net, feed: str, batch_size: int | None) -> NDArray[np.float32]:
@@ -49,5 +94,5 @@ def _sample_input(net: Net, feed: str, batch_size: int | None) -> NDArray[np.flo
         shape = (batch_size, *shape[1:])
     if np.prod(shape[1:]) <= _REGION_SIZE:
         return np.zeros(shape, np.float32)  # Labels and regions, for which zero is always valid.
-    # Kernels skip zeros, so a blank image would flatter them.
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+    # Kernels skip zeros, so a blank image would flatter them. As a map of labels, these are all 0.
+    return np.random.default_rng(0).random(shape, np.float32)

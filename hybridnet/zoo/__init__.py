@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from hybridnet.errors import ModelError
@@ -38,16 +39,21 @@ def open_model(
     device: str | None = None,
     precision: str = "fp32",
     threads: int | None = None,
+    phase: int = schema.TEST,
+    level: int = 0,
+    stages: Sequence[str] | None = None,
 ) -> Net:
-    """Like `load`, but a prototxt may come without weights, to be described or timed."""
+    """Like `load`, but a prototxt may be in any state, and may come without weights."""
     if isinstance(model, str) and (hub_model := find_model(model)):
         if weights is not None:
             raise ModelError(f"{model} has its own weights; {weights} needs its prototxt (--model)")
         return load_hub_model(hub_model, device, precision, threads)
     return Net(
         _existing(model),
-        schema.TEST,
+        phase,
         weights=weights,
+        level=level,
+        stages=stages,
         device=device,
         precision=precision,
         threads=threads,

@@ -13,6 +13,11 @@ from hybridnet.formats.database import create_database
 
 COUNT = 7
 PIXELS = np.random.default_rng(0).integers(0, 256, (COUNT, 3, 6, 8), np.uint8)  # Blue first.
+CLASSIFIER = """
+layer { name: "score" type: "InnerProduct" bottom: "data" top: "score"
+        inner_product_param { num_output: 7 weight_filler { type: "xavier" } } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "score" bottom: "label" top: "loss" }
+"""
 
 
 def write_all():

@@ -1,0 +1,57 @@
+"""The flags that several commands share."""
+
+import argparse
+from typing import Any
+
+from hybridnet.device import CPU, backend_module
+
+
+def add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> None:
+    group = parser.add_argument_group("model")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument(
+        "--model",
+        default="resnet50",
+        help="a prototxt, or resnet50 (the default), resnet18 or mobilenetv2",
+    )
+    if bare:
+        either.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
+    group.add_argument("--weights", help="the prototxt's caffemodel")
+    add_engine_flags(parser)
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("running")
+    group.add_argument(
+        "--allow-python-layers", action="store_true", help="import the modules that the model names"
+    )
+    group.add_argument("--threads", type=count, help="default: every available core")
+    group.add_argument("--gpu", metavar="N", help="run on the GPU of this number, such as 0")
+    group.add_argument(
+        "--precision",
+        choices=("fp32", "tf32", "bf16"),
+        default="fp32",
+        help="tf32 and bf16 use a GPU's tensor cores (default: %(default)s)",
+    )
+
+
+def net_options(args: argparse.Namespace) -> dict[str, Any]:
+    device = next(iter(named_gpus(args.gpu)), CPU)  # As in Caffe, only training could use several.
+    return {"device": device, "precision": args.precision, "threads": args.threads}
+
+
+def named_gpus(flag: str | None) -> list[str]:
+    if flag == "all":
+        # With none, opening the first says so.
+        return [f"cuda:{number}" for number in range(backend_module("cuda").gpu_count() or 1)]
+    return [f"cuda:{number}" for number in words(flag or "")]
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2**31 - 1")
+    return int(text)
+
+
+def words(text: str) -> list[str]:
+    return [word for word in text.split(",") if word]
