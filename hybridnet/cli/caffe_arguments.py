@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from hybridnet.cli import flags
 
-ACTIONS = ("test", "time", "device_query")  # Those of the program `caffe`.
+ACTIONS = ("train", "test", "time", "device_query")  # Those of the program `caffe`.
 _UPGRADES = {
     "upgrade_net_proto_text": "a net definition",
     "upgrade_net_proto_binary": "a caffemodel",
+    "upgrade_solver_proto_text": "a solver file",
 }
 TOOLS = ("convert_imageset", "compute_image_mean", "extract_features", *_UPGRADES)
 
@@ -22,6 +23,7 @@ _IMAGESET_SWITCHES = {
 _LOG_SWITCHES = ("logtostderr", "alsologtostderr", "colorlogtostderr")
 SWITCHES = (*_IMAGESET_SWITCHES, *_LOG_SWITCHES)
 
+_SIGNAL_EFFECTS = ("stop", "snapshot", "none")
 # `caffe` takes each of these with any action, and scripts pass some that have no effect.
 _ACTION_FLAGS = (
     *("solver", "model", "weights", "snapshot", "iterations", "phase", "level", "stage"),
@@ -32,6 +34,7 @@ _ACTION_FLAGS = (
 def add_commands(command: Callable[[str, str], ArgumentParser]) -> None:
     parsers = {}
     for name, summary, add_flags in (
+        ("train", "train a net as a solver file says", _add_train_flags),
         ("test", "score a trained net on its data layers", _add_test_flags),
         ("time", "time forward and backward passes", _add_time_flags),
         ("device_query", "describe the CPU and each GPU", _add_query_flags),
@@ -51,6 +54,24 @@ def add_commands(command: Callable[[str, str], ArgumentParser]) -> None:
         for flag in _ACTION_FLAGS if name in ACTIONS else ():
             with suppress(ArgumentError):  # The action has its own use for it.
                 parser.add_argument(f"--{flag}", dest="unused", help=SUPPRESS)
+
+
+def _add_train_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--solver", required=True, help="the solver's prototxt")
+    parser.add_argument("--snapshot", metavar="STATE", help="a .solverstate to resume from")
+    parser.add_argument(
+        "--weights", type=flags.words, metavar="FILE,...", help="caffemodels to fine-tune from"
+    )
+    for signal, default in (("sigint", "stop"), ("sighup", "snapshot")):
+        parser.add_argument(
+            f"--{signal}_effect",
+            choices=_SIGNAL_EFFECTS,
+            default=default,
+            help=f"default: {default}",
+        )
+    _add_state_flags(parser)
+    parser.add_argument("--cpu", action="store_true", help="overrule solver_mode: GPU")
+    flags.add_engine_flags(parser)
 
 
 def _add_test_flags(parser: ArgumentParser) -> None:

@@ -5,8 +5,10 @@ from collections import defaultdict
 
 from hybridnet.cli.flags import net_options
 from hybridnet.formats import schema
+from hybridnet.formats.names import one_line
 from hybridnet.glog import log
 from hybridnet.net import Net
+from hybridnet.net.trainable import Trainable
 
 
 def run(args: Namespace) -> int:
@@ -18,18 +20,23 @@ def run(args: Namespace) -> int:
         stages=args.stage,
         **net_options(args),
     )
+    passes = Trainable(net)
+    passes.check_labels()
     weights = net.blob_loss_weights
     sums: defaultdict[tuple[str, int], float] = defaultdict(float)
     loss = 0.0
     log(f"Running for {args.iterations} iterations.")
     for batch in range(args.iterations):
-        for name, values in net.forward().items():
-            for index, value in enumerate(values.ravel().tolist()):
+        loss += passes.forward()
+        for name in net.outputs:
+            for index, value in enumerate(net.blobs[name].read().ravel().tolist()):
                 sums[name, index] += value
-                log(f"Batch {batch}, {name} = {value:g}")
-        loss += sum(w * float(net.blobs[name].read().sum()) for name, w in weights.items() if w)
+                log(f"Batch {batch}, {one_line(name)} = {value:g}")
     log(f"Loss: {loss / args.iterations:g}")
     for (name, _), total in sums.items():
         mean, weight = total / args.iterations, weights[name]
-        log(f"{name} = {mean:g}" + (f" (* {weight:g} = {weight * mean:g} loss)" if weight else ""))
+        log(
+            f"{one_line(name)} = {mean:g}"
+            + (f" (* {weight:g} = {weight * mean:g} loss)" if weight else "")
+        )
     return 0

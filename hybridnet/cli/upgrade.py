@@ -9,9 +9,10 @@ from google.protobuf.message import DecodeError
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.atomic import atomic_write
-from hybridnet.formats.prototxt import read_definition
+from hybridnet.formats.prototxt import read_definition, read_solver
 from hybridnet.formats.upgrade import upgrade
 from hybridnet.glog import log
+from hybridnet.solver.settings import method_of
 
 
 def run(args: Namespace) -> int:
@@ -44,7 +45,18 @@ def _net_binary(path: Path) -> schema.Message:
     return net
 
 
+def _solver_text(path: Path) -> schema.Message:
+    solver = read_solver(path)
+    if solver.HasField("solver_type"):
+        if solver.HasField("type"):
+            raise ModelError(f"{path}: give type or solver_type, not both.")
+        solver.type = method_of(solver)
+        solver.ClearField("solver_type")
+    return solver
+
+
 _READERS = {
     "upgrade_net_proto_text": _net_text,
     "upgrade_net_proto_binary": _net_binary,
+    "upgrade_solver_proto_text": _solver_text,
 }

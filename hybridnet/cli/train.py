@@ -1,0 +1,61 @@
+"""``train``: run a solver file, and answer signals with snapshots."""
+
+import signal
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Literal
+
+from hybridnet.cli.flags import named_gpus
+from hybridnet.device import CPU
+from hybridnet.errors import DeviceError, HybridnetError
+from hybridnet.solver import Solver, get_solver
+
+Effect = Literal["stop", "snapshot", "none"]
+
+
+def run(args: Namespace) -> int:
+    if args.snapshot and args.weights:
+        raise HybridnetError("give --snapshot to resume or --weights to fine-tune, but not both")
+    solver = get_solver(
+        args.solver,
+        device=_device(args),
+        threads=args.threads,
+        precision=args.precision,
+        level=args.level,
+        stages=args.stage,
+        # A snapshot brings its own weights, so those that the solver file names may be gone.
+        weights=[] if args.snapshot else args.weights or None,
+    )
+    effects: dict[signal.Signals, Effect] = {
+        signal.SIGINT: args.sigint_effect,
+        signal.SIGHUP: args.sighup_effect,
+        signal.SIGTERM: "stop",  # Whatever sends it will kill the process next.
+    }
+    with answering_signals(solver, effects):
+        solver.solve(args.snapshot or None)
+    return 0
+
+
+@contextmanager
+def answering_signals(solver: Solver, effects: Mapping[signal.Signals, Effect]) -> Iterator[None]:
+    """Within the block, each signal asks the solver to stop or snapshot, or is ignored."""
+
+    def handle(number: int, frame: object) -> None:
+        if (effect := effects[signal.Signals(number)]) != "none":
+            solver.request(effect)
+
+    with ExitStack() as stack:
+        for number in effects:
+            stack.callback(signal.signal, number, signal.signal(number, handle))
+        yield
+
+
+def _device(args: Namespace) -> str | None:
+    """None leaves the choice to the solver file. --cpu wins, as it is added to old scripts."""
+    if args.cpu:
+        return CPU
+    gpus = named_gpus(args.gpu)
+    if len(gpus) > 1:
+        raise DeviceError(f"training runs on one GPU, not {len(gpus)}; choose one, as in --gpu 0")
+    return next(iter(gpus), None)
