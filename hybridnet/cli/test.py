@@ -9,6 +9,7 @@ from hybridnet.formats.names import one_line
 from hybridnet.glog import log
 from hybridnet.net import Net
 from hybridnet.net.trainable import Trainable
+from hybridnet.solver.report import described
 
 
 def run(args: Namespace) -> int:
@@ -34,9 +35,5 @@ def run(args: Namespace) -> int:
                 log(f"Batch {batch}, {one_line(name)} = {value:g}")
     log(f"Loss: {loss / args.iterations:g}")
     for (name, _), total in sums.items():
-        mean, weight = total / args.iterations, weights[name]
-        log(
-            f"{one_line(name)} = {mean:g}"
-            + (f" (* {weight:g} = {weight * mean:g} loss)" if weight else "")
-        )
+        log(described(name, total / args.iterations, weights[name]))
     return 0

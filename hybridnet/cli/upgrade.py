@@ -12,7 +12,7 @@ from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.prototxt import read_definition, read_solver
 from hybridnet.formats.upgrade import upgrade
 from hybridnet.glog import log
-from hybridnet.solver.settings import method_of
+from hybridnet.solver.settings import spell_type
 
 
 def run(args: Namespace) -> int:
@@ -47,11 +47,10 @@ def _net_binary(path: Path) -> schema.Message:
 
 def _solver_text(path: Path) -> schema.Message:
     solver = read_solver(path)
-    if solver.HasField("solver_type"):
-        if solver.HasField("type"):
-            raise ModelError(f"{path}: give type or solver_type, not both.")
-        solver.type = method_of(solver)
-        solver.ClearField("solver_type")
+    try:
+        spell_type(solver)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
     return solver
 
 

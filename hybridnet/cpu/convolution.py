@@ -14,7 +14,7 @@ from hybridnet.plan.lowering import (
     window_between,
     window_of,
 )
-from hybridnet.plan.schedule import Call, aligned
+from hybridnet.plan.views import Call, aligned
 from hybridnet.primitives.convolution import tap_products
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.

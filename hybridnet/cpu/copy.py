@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import walk
 from hybridnet.plan.lowering import frame_of, padding_copies
-from hybridnet.plan.schedule import Call, View
+from hybridnet.plan.views import Call, View
 from hybridnet.primitives import movement
 from hybridnet.primitives.sequence import copy_sequence
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
 from hybridnet.plan.lowering import ceil_div
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.descent import descended
 
 

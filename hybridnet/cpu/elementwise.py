@@ -6,7 +6,7 @@ from hybridnet.cpu.packing import L2_FLOATS
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES, walk
 from hybridnet.plan.chains import MOST_INPUTS, Link, chain, links_of
-from hybridnet.plan.schedule import Call, aligned
+from hybridnet.plan.views import Call, aligned
 from hybridnet.primitives import registry
 
 _FIRST_BLOCK = 1 + MOST_INPUTS  # Places are the output, the inputs, and then blocks of scratch.

@@ -11,7 +11,7 @@ from hybridnet.plan.lowering import (
     ceil_div,
     round_up,
 )
-from hybridnet.plan.schedule import Call, View
+from hybridnet.plan.views import Call, View
 from hybridnet.primitives.movement import dense_strides, permuted, reshaped
 
 L2_FLOATS = 2**18  # The private cache that blocks are sized for: 1 MiB.

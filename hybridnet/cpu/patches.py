@@ -8,7 +8,7 @@ from hybridnet.plan.lowering import (
     ceil_div,
     window_of_columns,
 )
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import patches
 
 

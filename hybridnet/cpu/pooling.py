@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.plan.lowering import ceil_div, window_between, window_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import pooling
 
 

@@ -7,7 +7,7 @@ from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import ceil_div, lines_of, round_up
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import reduction
 
 dot = backend_op("dot")  # Of each row with one vector.

@@ -5,7 +5,7 @@ from typing import Any
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.plan.lowering import ceil_div, window_between
-from hybridnet.plan.schedule import Call, View
+from hybridnet.plan.views import Call, View
 from hybridnet.primitives import regions
 
 

@@ -10,7 +10,8 @@ from hybridnet.device import CPU, instruction_set, kernels_for
 from hybridnet.graph import Op
 from hybridnet.host_memory import Array
 from hybridnet.plan.backend import Refusal, Target, Workspaces
-from hybridnet.plan.schedule import Call, Schedule, View, aligned
+from hybridnet.plan.schedule import Schedule
+from hybridnet.plan.views import Call, View, aligned
 
 
 @functools.cache

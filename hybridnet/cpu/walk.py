@@ -11,7 +11,7 @@ from hybridnet.plan.lowering import (
     merged_axes,
     round_up,
 )
-from hybridnet.plan.schedule import View
+from hybridnet.plan.views import View
 
 ITEM_VALUES = 8192  # Enough to dwarf the cost of taking an item, and few enough for L1.
 

@@ -18,7 +18,7 @@ from hybridnet.plan.lowering import (
     round_up,
     window_of,
 )
-from hybridnet.plan.schedule import ALIGNMENT, Call
+from hybridnet.plan.views import ALIGNMENT, Call
 from hybridnet.tensor import Shape
 
 # The positive points for each side of patch. Points near 1 in size keep rounding errors small.

@@ -29,7 +29,7 @@ from hybridnet.cuda.reduction import gather
 from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
 from hybridnet.plan.lowering import ceil_div, convolution_op, window_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 
 depthwise = convolution_op("depthwise")
 gemv = convolution_op("gemv")

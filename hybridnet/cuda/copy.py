@@ -22,7 +22,7 @@ from hybridnet.cuda.language import (
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.walk import Axis, axes_of, load_run, locate, run_width
 from hybridnet.plan.lowering import ceil_div, merged_axes, padding_copies
-from hybridnet.plan.schedule import Call, View
+from hybridnet.plan.views import Call, View
 from hybridnet.primitives import movement
 from hybridnet.primitives.sequence import copy_sequence
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hybridnet.cuda import language
 from hybridnet.cuda.language import ONE, ZERO, Operands, device_function, float32
 from hybridnet.cuda.steps import Launch, Setting, kernel
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.descent import ADADELTA, ADAGRAD, ADAM, NESTEROV, SGD, Descent, descended
 
 

@@ -26,7 +26,7 @@ from hybridnet.graph import Op
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.chains import chain, links_of
 from hybridnet.plan.lowering import merged_axes
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import elementwise
 
 _ONES = (ONE,) * 4

@@ -19,7 +19,7 @@ from hybridnet.cuda.language import (
     store4,
 )
 from hybridnet.cuda.steps import are_aligned
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 
 
 class Epilogue(NamedTuple):

@@ -34,7 +34,7 @@ from hybridnet.cuda.tile import DEPTH, HELD, Tile, with_floats, with_tensor_core
 from hybridnet.cuda.tile_io import LINES, Product, Work, loading, storing
 from hybridnet.cuda.window import Window
 from hybridnet.plan.lowering import ceil_div, convolution_op, window_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 
 implicit_gemm = convolution_op("implicit_gemm")
 

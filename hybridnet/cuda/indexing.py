@@ -19,7 +19,7 @@ from hybridnet.cuda.language import (
 )
 from hybridnet.cuda.steps import Launch, Setting, kernel, refuse
 from hybridnet.plan.lowering import ceil_div, indexing_of, tabled_resampling
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.indexing import gathered, scattered
 
 _ENOUGH_THREADS = 2**16

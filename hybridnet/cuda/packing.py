@@ -23,7 +23,7 @@ from hybridnet.cuda.walk import Axis, axes_of, locate
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import merged_axes, round_up
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.movement import copied, pad, reshape, sliced
 
 widened = backend_op("widened", reads_strided=True)

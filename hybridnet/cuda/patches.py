@@ -7,7 +7,7 @@ from hybridnet.cuda.language import ZERO, Divisor, Operands, device_function, di
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.window import Window
 from hybridnet.plan.lowering import window_of_columns
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import patches
 
 

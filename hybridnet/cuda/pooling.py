@@ -23,7 +23,7 @@ from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
 from hybridnet.cuda.walk import load_run
 from hybridnet.cuda.window import Window, corner_of, offset_of
 from hybridnet.plan.lowering import window_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import pooling
 
 LOWEST = np.finfo(float32).min

@@ -27,7 +27,7 @@ from hybridnet.cuda.language import (
 from hybridnet.cuda.steps import MOST_VALUES, Launch, Setting, are_aligned, kernel
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import ceil_div, lines_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives import reduction
 
 # Neighbours read each other's values, so unlike the CPU's it cannot work in place.

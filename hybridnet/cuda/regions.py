@@ -20,7 +20,7 @@ from hybridnet.cuda.steps import Launch, Setting, kernel, refuse
 from hybridnet.cuda.window import Window
 from hybridnet.cuda.window_gradients import first_maximum
 from hybridnet.plan.lowering import window_between
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.regions import roi_pool, roi_pool_gradient
 
 _HALF, _NARROWEST, _FARTHEST = float32(0.5), float32(0.1), float32(1e9)

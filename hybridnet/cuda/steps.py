@@ -24,7 +24,8 @@ from hybridnet.graph import Op
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.backend import Refusal, Workspaces
 from hybridnet.plan.lowering import ceil_div
-from hybridnet.plan.schedule import ALIGNMENT, Buffer, Call, Schedule, View, aligned
+from hybridnet.plan.schedule import Schedule
+from hybridnet.plan.views import ALIGNMENT, Buffer, Call, View, aligned
 
 MOST_VALUES = 2**31 - 1  # In a tensor: kernels index with 32 bits.
 _BLOCKS_PER_MULTIPROCESSOR = 8  # As many as fit at once.

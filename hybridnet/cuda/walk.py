@@ -7,7 +7,7 @@ from hybridnet.cuda.language import Divisor, Pointer, Quad, device_function, div
 from hybridnet.cuda.steps import are_aligned
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Strides
-from hybridnet.plan.schedule import View
+from hybridnet.plan.views import View
 
 RANKS = (1, 2, 4, 8)  # Each one is compiled separately.
 _OPERANDS = 4

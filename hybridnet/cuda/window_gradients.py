@@ -17,7 +17,7 @@ from hybridnet.cuda.pooling import LOWEST, Span
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
 from hybridnet.plan.lowering import window_between, window_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.convolution import tap_products
 from hybridnet.primitives.pooling import pool_gradient, pool_positions
 

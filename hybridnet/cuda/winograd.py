@@ -29,7 +29,7 @@ from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import ceil_div, computed_by, convolution_op, window_of
-from hybridnet.plan.schedule import Call
+from hybridnet.plan.views import Call
 from hybridnet.primitives.convolution import conv, convolve
 from hybridnet.tensor import Shape
 

@@ -124,8 +124,9 @@ class MemoryData(Source):
         batch, count = self.param.batch_size, len(self._arrays[0])
         start = self._position % count // batch * batch  # A snapshot may have had other sizes.
         self._position = (start + batch) % count
-        for blob, array in zip(top, self._arrays, strict=True):
-            blob.overwrite(array[start : start + batch])
+        data, labels = (array[start : start + batch] for array in self._arrays)
+        top[0].overwrite(data)
+        top[1].overwrite(labels.reshape(-1, 1, 1, 1))  # As in Caffe.
 
 
 @register_layer("DummyData")

@@ -10,6 +10,7 @@ from hybridnet.net.flow import BackwardStage, Flow
 from hybridnet.net.structure import Diff, Structure
 from hybridnet.net.trace import Recording, Trace
 from hybridnet.plan.layout import final_permutations
+from hybridnet.primitives.elementwise import standardised
 from hybridnet.primitives.movement import permute, permuted, reshape, reshaped, unpermute
 from hybridnet.storage import Storage
 from hybridnet.tensor import Shape
@@ -172,6 +173,7 @@ def _simplified(value: Value) -> Value:
 def _recalled(trace: Trace, value: Value) -> Value:
     if value.is_constant:
         return value
-    if value.op is not None and value.op.view:
-        return value.replace(_recalled(trace, value.operands[0]))
+    # Keeping the input of a BatchNorm instead of its result saves the forward pass a step.
+    if value.op is not None and (value.op.view or value.op is standardised):
+        return value.replace(*(_recalled(trace, x) for x in value.operands))
     return leaf(Saved(trace, value), value.shape)

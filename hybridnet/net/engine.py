@@ -21,10 +21,10 @@ from hybridnet.tensor import Shape
 class Engine:
     """Records the stages of one net for one device. Threads may share it."""
 
-    def __init__(self, structure: Structure, target: Target) -> None:
-        self.structure, self.target = structure, target
+    def __init__(self, structure: Structure, target: Target, is_training: bool) -> None:
+        self.structure, self.target, self.is_training = structure, target, is_training
         self._weights: Weights | None = None
-        self.runner = Runner(target)
+        self.runner = Runner(target, is_training)
         self._lock = threading.Lock()
         # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
         cached = functools.lru_cache(CACHED_PLANS)

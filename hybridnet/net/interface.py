@@ -78,6 +78,7 @@ class Net:
         self._parameters = Parameters(structure, self.phase)
         self._live = LiveBlobs(structure)
         self._diffs = LiveDiffs(structure, self._live)
+        self._is_training = False  # A solver sets it.
         self._pass_lock = threading.RLock()
         self._move_to(self.device)
 
@@ -318,7 +319,7 @@ class Net:
     def _move_to(self, device: str) -> None:
         target = Target(device, self.threads, check_precision(self.precision, device))
         with self._pass_lock:
-            self._engine = Engine(self._structure, target)
+            self._engine = Engine(self._structure, target, self._is_training)
             weights = (blob for layer in self._structure.layers for blob in layer.blobs)
             for blob in (*self._live.blobs.values(), *weights):
                 blob.storage.device = device

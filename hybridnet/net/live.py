@@ -31,8 +31,6 @@ class LiveBlobs:
         )
         self._last_run: dict[Layer, Promises] = {}
         self._last_stage: Stage | None = None
-        # If set, even a first pass keeps what backward needs, and so rounds as later ones do.
-        self.expects_backward = False
 
     def run(self, engine: Engine, route: Route, inputs: Mapping[str, Array | Tensor]) -> None:
         """Copy the arrays into the blobs of those names, and run the route's layers."""
@@ -104,7 +102,7 @@ class LiveBlobs:
             return
         saved, latest.saved = latest.saved, {}
         outputs = promises.outputs(self._structure.storage_of, [*stage.results, *trace.state])
-        if self.expects_backward and not saved:
+        if engine.is_training and not saved:  # So that a first pass rounds as later ones do.
             needed = engine.needed_by_backward(Origin(trace, frozenset(promises.standing)))
             saved = {x: empty_on(engine.target.device, x.size) for x in needed}
         # Only now do the versions hold copies of any inputs that are about to be overwritten.

@@ -24,8 +24,10 @@ class Trainable:
     def __init__(self, net: Net) -> None:
         self.net, self._structure = net, net._structure
 
-    def expect_backward(self) -> None:
-        self.net._live.expects_backward = True
+    def start_training(self) -> None:
+        """Plan for a backward pass after each forward pass, and for new weights each time."""
+        self.net._is_training = True
+        self.net._move_to(self.net.device)
 
     def forward(self) -> float:
         """Return the loss."""

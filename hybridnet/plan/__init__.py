@@ -2,7 +2,7 @@
 
 from hybridnet.plan.backend import Target, Workspaces
 from hybridnet.plan.program import Plan, StepTime
-from hybridnet.plan.schedule import Region
+from hybridnet.plan.views import Region
 from hybridnet.plan.weights import Weights
 
 __all__ = ["Plan", "Region", "StepTime", "Target", "Weights", "Workspaces"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridnet.graph import Op, Strides, Value
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.schedule import Call, View
+from hybridnet.plan.views import Call, View
 from hybridnet.primitives.convolution import RESIDUAL, conv
 from hybridnet.primitives.indexing import scattered
 from hybridnet.primitives.movement import Ranges, broadcast, constant, reshape, stretched_strides

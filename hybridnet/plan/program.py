@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridnet.errors import ShapeError
-from hybridnet.graph import Value, in_order, rewrite
+from hybridnet.graph import Value, in_order, leaf, rebuild, rewrite
 from hybridnet.host_memory import Memory
 from hybridnet.plan.backend import Target, Workspaces, backend_for
 from hybridnet.plan.chains import in_chains
 from hybridnet.plan.rewrite import optimise
-from hybridnet.plan.schedule import Region, Schedule
+from hybridnet.plan.schedule import Schedule
+from hybridnet.plan.views import Region
 from hybridnet.primitives.movement import literal
 
 
@@ -29,7 +30,8 @@ class Plan:
 
     It holds no memory of its own, so threads can share it. Without ``inputs``, it computes
     constants themselves, and takes their leaves as its inputs. With a ``region``, the one output is
-    written to that part of a larger array.
+    written to that part of a larger array. One that ``takes_weights`` has them as further inputs,
+    and packs each just before its use: that saves memory if they change for every run.
     """
 
     def __init__(
@@ -39,14 +41,22 @@ class Plan:
         target: Target,
         *,
         region: Region | None = None,
+        takes_weights: bool = False,
     ) -> None:
         self.target = target
         backend, for_constants = backend_for(target.device), inputs is None
         outputs = rewrite(
             outputs if for_constants else in_chains(backend.arrange(optimise(outputs), target)),
             lambda value, _: backend.select(value, target),
-            constants_too=for_constants,
+            constants_too=for_constants or takes_weights,
         )
+        self.weights: list[Value] = []
+        if takes_weights:
+            order = in_order(outputs)
+            self.weights = [x for x in order if x.op is None and x.is_constant]
+            variables = {x: leaf(x.source, x.shape) for x in self.weights}
+            outputs = rebuild(order, outputs, lambda old, new: variables.get(old, new))
+            inputs = [*(inputs or ()), *variables.values()]
         if inputs is None:
             inputs = [x for x in in_order(outputs) if x.op in (None, literal)]
         self.inputs = inputs

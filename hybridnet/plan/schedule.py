@@ -1,81 +1,13 @@
 """Turning a graph into kernel calls on memory: views, explicit copies and one shared arena."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from hybridnet.graph import Strides, Value, count_readers, in_order
-from hybridnet.primitives.movement import Ranges, copied, dense_strides, joined, permuted, reshaped
+from hybridnet.graph import Value, count_readers, in_order
+from hybridnet.plan.arena import allocate
+from hybridnet.plan.views import Call, Region, View
+from hybridnet.primitives.movement import copied, dense_strides, joined, permuted, reshaped
 from hybridnet.primitives.sequence import copy_sequence
 from hybridnet.tensor import Shape
-
-ARENA = 0  # The slot of the arena. Inputs follow it, then outputs, then constants.
-ALIGNMENT = 16  # In floats: a cache line.
-
-
-@dataclass(eq=False, slots=True)
-class Buffer:
-    size: int
-    slot: int = ARENA
-    offset: int = 0
-
-
-class View(NamedTuple):
-    buffer: Buffer
-    offset: int
-    shape: Shape
-    strides: Strides
-
-    @classmethod
-    def dense(cls, shape: Shape, slot: int = ARENA) -> "View":
-        return cls(Buffer(math.prod(shape), slot), 0, shape, dense_strides(shape))
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def place(self) -> tuple[int, int]:
-        """Its slot, and where in that it begins."""
-        return self.buffer.slot, self.buffer.offset + self.offset
-
-    @property
-    def is_dense(self) -> bool:
-        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return all(size == 1 or stride == dense for size, stride, dense in axes)
-
-    def narrowed(self, axis: int, start: int, size: int) -> "View":
-        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
-        return View(self.buffer, self.offset + start * self.strides[axis], shape, self.strides)
-
-    def parts(self, join: Value) -> list["View"]:
-        """Return where each operand of a concatenation belongs in this, its output."""
-        axis, start, views = join.attributes["axis"], 0, []
-        for part in join.operands:
-            views.append(self.narrowed(axis, start, part.shape[axis]))
-            start += part.shape[axis]
-        return views
-
-
-class Region(NamedTuple):
-    """A part of an array."""
-
-    whole: Shape
-    ranges: Ranges  # With steps of 1.
-
-    def within(self, slot: int) -> View:
-        view = View.dense(self.whole, slot)
-        for axis, indices in enumerate(self.ranges):
-            view = view.narrowed(axis, indices.start, len(indices))
-        return view
-
-
-class Call(NamedTuple):
-    value: Value
-    out: View
-    operands: list[View | None]
-    label: str
 
 
 class Schedule:
@@ -114,7 +46,7 @@ class Schedule:
             view = self._dense_copies.get(value) or self._views[value]
             if view.buffer is not result.buffer:
                 self._call(copied(value), result, [view], labels.get(value, ""))
-        self.arena_size = _allocate(self.calls)
+        self.arena_size = allocate(self.calls)
 
     def _find_destinations(
         self, computed: list[Value], outputs: Sequence[Value], results: list[View]
@@ -208,55 +140,3 @@ def _inherited_labels(order: list[Value]) -> dict[Value, str]:
         label = labels[value] = value.label or labels.get(value, "")
         labels.update(dict.fromkeys(value.inputs, label))
     return labels
-
-
-def _allocate(calls: list[Call]) -> int:
-    """Place the arena's buffers, and return its size.
-
-    Buffers that are never needed at once share a bay, so the same lines stay in cache. They are
-    centred in it: then the thread that had the first half of one has the first half of the next.
-    """
-    last_use = {
-        view.buffer: index
-        for index, call in enumerate(calls)
-        for view in (call.out, *call.operands)
-        if view is not None and view.buffer.slot == ARENA
-    }
-    bays: list[list[Buffer]] = []
-    bay_of: dict[Buffer, list[Buffer]] = {}
-    for index, call in enumerate(calls):
-        buffer = call.out.buffer
-        if buffer.slot != ARENA or buffer in bay_of:
-            continue
-        if (donor := _overwritable(call)) is not None and last_use.get(donor) == index:
-            bay = bay_of[donor]
-        elif free := [bay for bay in bays if last_use[bay[-1]] < index]:
-            bay = min(free, key=lambda bay: abs(math.log(bay[-1].size / buffer.size)))
-        else:
-            bays.append(bay := [])
-        bay.append(buffer)
-        bay_of[buffer] = bay
-
-    size = 0
-    for bay in bays:
-        half = aligned(max(buffer.size for buffer in bay) // 2 + 1)
-        for buffer in bay:
-            buffer.offset = size + half - aligned(buffer.size // 2)
-        size += 2 * half
-    return size
-
-
-def _overwritable(call: Call) -> Buffer | None:
-    """Return the buffer that the call's output could take over if nothing later read it."""
-    assert call.value.op is not None
-    index = call.value.op.overwrites
-    view = None if index is None else call.operands[index]
-    if view is None or view.shape != call.out.shape or not view.is_dense:
-        return None
-    whole = view.size == view.buffer.size == call.out.buffer.size
-    readers = sum(other is not None and other.buffer is view.buffer for other in call.operands)
-    return view.buffer if whole and readers == 1 else None
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT

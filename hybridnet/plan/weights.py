@@ -10,7 +10,7 @@ from hybridnet.graph import Value, in_order
 from hybridnet.host_memory import Memory, Version
 from hybridnet.plan.backend import Workspaces
 from hybridnet.plan.program import Plan
-from hybridnet.plan.schedule import aligned
+from hybridnet.plan.views import aligned
 from hybridnet.primitives.movement import literal
 from hybridnet.storage import empty_on
 from hybridnet.tensor import Tensor
@@ -44,9 +44,17 @@ class Weights:
         if not changed and latest.shapes == self.shapes:
             return self
         with self._lock:
-            for value, array in self._derived.items():
-                if not any(x.op is None and x.source in changed for x in in_order([value])):
-                    latest._derived[value] = array
+            lasting = {
+                value: array
+                for value, array in self._derived.items()
+                if not any(x.op is None and x.source in changed for x in in_order([value]))
+            }
+            # Arrays share allocations, so a few small ones would keep all the stale ones too.
+            if 2 * sum(x.size for x in lasting) >= sum(x.size for x in self._derived):
+                latest._derived.update(lasting)
+            # A pass that still holds this snapshot can derive them again.
+            self._derived.clear()
+            self._bound.clear()
         return latest
 
     def bound_to(self, plan: Plan) -> Any:
@@ -66,10 +74,10 @@ class Weights:
         arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 
         plan = user.deriving(tuple(values))
-        plan.run([self._values_of(x) for x in plan.inputs], arrays, plan.bind([]), Workspaces())
+        plan.run([self.values_of(x) for x in plan.inputs], arrays, plan.bind([]), Workspaces())
         self._derived.update(zip(values, arrays, strict=True))
 
-    def _values_of(self, leaf: Value) -> Memory:
+    def values_of(self, leaf: Value) -> Memory:
         if leaf.op is literal:
             return literal.definition(**leaf.attributes)
         values: Memory = self._versions[leaf.source].values

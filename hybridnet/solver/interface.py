@@ -69,7 +69,7 @@ class Solver:
         nets = build_nets(param, path, files, device=device, threads=threads, precision=precision)
         self.net, *self.test_nets = nets
         self._nets = list(map(Trainable, nets))
-        self._nets[0].expect_backward()
+        self._nets[0].start_training()
         self._optimiser = Optimiser(param, self._nets[0].learnables())
         self._snapshots = Snapshots(param, path, self._nets, self._optimiser.history)
         if param.snapshot:

@@ -12,5 +12,9 @@ def log_outputs(role: str, net: Net, outputs: Mapping[str, Array]) -> None:
     weights = net.blob_loss_weights
     values = ((name, value) for name, array in outputs.items() for value in array.flat)
     for index, (name, value) in enumerate(values):
-        share = f" (* {weights[name]:g} = {weights[name] * value:g} loss)" if weights[name] else ""
-        log(f"    {role} net output #{index}: {one_line(name)} = {value:g}{share}")
+        log(f"    {role} net output #{index}: {described(name, value, weights[name])}")
+
+
+def described(name: str, value: float, loss_weight: float) -> str:
+    share = f" (* {loss_weight:g} = {loss_weight * value:g} loss)" if loss_weight else ""
+    return f"{one_line(name)} = {value:g}{share}"

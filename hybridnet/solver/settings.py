@@ -24,14 +24,18 @@ def method_of(param: schema.Message) -> str:
     return METHODS[param.solver_type] if param.HasField("solver_type") else str(param.type)
 
 
+def spell_type(param: schema.Message) -> None:
+    """Replace the old field ``solver_type``."""
+    if param.HasField("solver_type"):
+        _check(not param.HasField("type"), "give type or solver_type, not both.")
+        param.type = method_of(param)
+        param.ClearField("solver_type")
+
+
 def settle(param: schema.Message, method: str | None) -> None:
-    """Check the settings, and spell the type in the current way."""
-    _check(
-        not (param.HasField("solver_type") and param.HasField("type")),
-        "give type or solver_type, not both.",
-    )
-    param.type = method or method_of(param)
-    param.ClearField("solver_type")
+    """Check the settings, after putting any ``method`` in place of their type."""
+    spell_type(param)
+    param.type = method or param.type
     _check(
         param.type in METHODS,
         f"there is no solver type {param.type!r}.{did_you_mean(param.type, METHODS)}",

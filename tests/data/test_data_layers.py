@@ -260,7 +260,7 @@ def test_memory_data_resumes_and_checks_its_labels():
     first.forward()
     second.layers[0].progress = first.layers[0].progress
     second.set_input_arrays(PIXELS[:6], range(6))
-    assert second.forward()["label"].tolist() == [2, 3]
+    assert second.forward()["label"].ravel().tolist() == [2, 3]
     with pytest.raises(hn.ModelError, match="sample 5: the label 5"):
         second.layers[0].preflight({"label": 5}, {})
 

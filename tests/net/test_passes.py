@@ -117,7 +117,7 @@ def test_memory_data_hands_out_batches_in_turn():
     with pytest.raises(hn.ModelError, match="set_input_arrays"):
         net.forward()
     net.set_input_arrays(np.arange(4).reshape(4, 1, 1, 1), np.arange(4))
-    assert [net.forward()["y"].tolist() for _ in range(3)] == [[0, 1], [2, 3], [0, 1]]
+    assert [net.forward()["y"].ravel().tolist() for _ in range(3)] == [[0, 1], [2, 3], [0, 1]]
 
 
 def test_threads_can_run_one_net_at_once(net):
