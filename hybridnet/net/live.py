@@ -101,14 +101,14 @@ class LiveBlobs:
         if not trace.values:
             return
         saved, latest.saved = latest.saved, {}
-        outputs = promises.outputs(self._structure.storage_of, [*stage.results, *trace.state])
+        outputs = promises.outputs(self._structure.storage_of, {*stage.results, *trace.state})
         if engine.is_training and not saved:  # So that a first pass rounds as later ones do.
             needed = engine.needed_by_backward(Origin(trace, frozenset(promises.standing)))
             saved = {x: empty_on(engine.target.device, x.size) for x in needed}
-        # Only now do the versions hold copies of any inputs that are about to be overwritten.
-        engine.runner.compute(
-            trace, apart_from(outputs.values(), latest.inputs()), outputs | saved, weights
-        )
+        # Only now do the versions hold copies of any inputs that are about to be overwritten. What
+        # is left are arrays that a script gave to two blobs.
+        tops = [array for memory, array in outputs.items() if isinstance(memory, str)]
+        engine.runner.compute(trace, apart_from(tops, latest.inputs()), outputs | saved, weights)
         latest.saved = saved
         for memory in outputs:
             self._structure.storage_of(memory).written()
