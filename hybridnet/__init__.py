@@ -13,6 +13,7 @@ from hybridnet.errors import (
     UnknownNameError,
 )
 from hybridnet.features import compute_features
+from hybridnet.finetuning import finetune
 from hybridnet.formats.schema import TEST, TRAIN
 from hybridnet.glog import init_log, log
 from hybridnet.gpu import transfer_stats
@@ -70,6 +71,7 @@ __all__ = [
     "coord_map",
     "detector",
     "draw",
+    "finetune",
     "get_solver",
     "init_log",
     "io",

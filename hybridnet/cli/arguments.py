@@ -7,6 +7,7 @@ from pathlib import Path
 from hybridnet.cli import caffe_arguments
 from hybridnet.cli.flags import add_model_flags, count
 from hybridnet.cli.gflags import respell
+from hybridnet.finetuning import Settings
 from hybridnet.preprocess.recipe import CHANNEL_ORDERS, INTERPOLATIONS
 from hybridnet.pycaffe.draw import DIRECTIONS
 
@@ -53,6 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     classify.add_argument("--labels", metavar="FILE", help="class names, one a line")
     _add_photo_flags(classify)
 
+    _add_finetuning_flags(command("finetune", "teach a trained model your own classes"))
     add_model_flags(command("info", "list layers, shapes, parameters and operations"), bare=True)
     _add_drawing_flags(command("draw", "draw a model's layers and blobs"))
     caffe_arguments.add_commands(command)
@@ -63,6 +65,45 @@ def _add_photo_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, a folder or a list")
     parser.add_argument("--batch-size", type=count, default=16, help="default: %(default)s")
     add_model_flags(parser)
+    _add_preprocessing_flags(parser)
+
+
+def _add_finetuning_flags(parser: argparse.ArgumentParser) -> None:
+    usual = Settings()
+    parser.add_argument(
+        "photos", metavar="FOLDER", help="holds a folder for each class; or a list with labels"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        default="finetuned",
+        metavar="FOLDER",
+        help="the new model, to give as --model (default: %(default)s)",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    parser.add_argument("--epochs", type=count, help="default: 5, or up to 40 for few photos")
+    parser.add_argument(
+        "--batch-size", type=count, default=usual.batch_size, help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--lr", type=float, default=usual.lr, help="Adam's first rate (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--validation",
+        type=float,
+        default=usual.validation,
+        metavar="SHARE",
+        help="of each class, held out to choose the best epoch (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--no-mirror", dest="mirror", action="store_false", help="where left and right matter"
+    )
+    parser.add_argument("--seed", type=int, default=usual.seed, help="default: %(default)s")
+    add_model_flags(parser)
+    _add_preprocessing_flags(parser)
+
+
+def _add_preprocessing_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "preprocessing", "Each flag replaces one part of the model's own recipe."
     )

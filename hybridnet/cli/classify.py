@@ -34,7 +34,7 @@ def run(args: Namespace) -> int:
                 raise ModelError(f"not a classifier: blob {blob!r} has the shape {shape} a photo")
             if names is not None and len(names) != scores.size:
                 raise HybridnetError(
-                    f"{args.labels} has {len(names)} names for {scores.size} classes"
+                    f"{args.labels or args.model} has {len(names)} names for {scores.size} classes"
                 )
             probabilities = scores if are_probabilities else _softmax(scores)
             print(quote(photo))

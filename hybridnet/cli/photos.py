@@ -21,14 +21,21 @@ def find_photos(args: Namespace) -> list[str]:
 def make_extractor(
     args: Namespace, net: Net, layer: str | None, end: str | None = None
 ) -> Extractor:
+    extractor = Extractor(net, layer, args.batch_size, end=end, **recipe_changes(args))
+    note_missing_recipe(args, net, extractor.tap.feed)
+    return extractor
+
+
+def recipe_changes(args: Namespace) -> Preprocessing:
     flags = {name: getattr(args, name) for name in Preprocessing.__annotations__}
-    changes = cast(Preprocessing, {name: flag for name, flag in flags.items() if flag is not None})
-    extractor = Extractor(net, layer, args.batch_size, end=end, **changes)
-    has_recipe = net.recipe or source_layer(net, extractor.tap.feed).type != "Input"
+    return cast(Preprocessing, {name: flag for name, flag in flags.items() if flag is not None})
+
+
+def note_missing_recipe(args: Namespace, net: Net, feed: str) -> None:
+    has_recipe = net.recipe or source_layer(net, feed).type != "Input"
     if not has_recipe and args.mean is None and args.scale is None:
         print(
             "note: the model names no preprocessing, so it gets pixels from 0 to 255; "
             "most models need --mean or --scale",
             file=sys.stderr,
         )
-    return extractor

@@ -4,14 +4,18 @@ import signal
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Literal
+from typing import Literal, Protocol
 
 from hybridnet.cli.flags import named_gpus
 from hybridnet.device import CPU
 from hybridnet.errors import DeviceError, HybridnetError
-from hybridnet.solver import Solver, get_solver
+from hybridnet.solver import get_solver
 
 Effect = Literal["stop", "snapshot", "none"]
+
+
+class Interruptible(Protocol):
+    def request(self, action: Literal["stop", "snapshot"]) -> None: ...
 
 
 def run(args: Namespace) -> int:
@@ -38,7 +42,9 @@ def run(args: Namespace) -> int:
 
 
 @contextmanager
-def answering_signals(solver: Solver, effects: Mapping[signal.Signals, Effect]) -> Iterator[None]:
+def answering_signals(
+    solver: Interruptible, effects: Mapping[signal.Signals, Effect]
+) -> Iterator[None]:
     """Within the block, each signal asks the solver to stop or snapshot, or is ignored."""
 
     def handle(number: int, frame: object) -> None:

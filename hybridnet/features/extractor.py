@@ -90,11 +90,15 @@ class Extractor:
 
     def stream(self, photos: Iterable[Photo]) -> Generator[Outcome, None, None]:
         """Yield for each photo, in order, its row or the error that kept it from having one."""
-        pool = ThreadPoolExecutor(self.net.threads, "hybridnet-decode")
-        try:
-            prepared = self._prepare_ahead(pool, photos)
+        with closing(self.inputs(photos)) as prepared:
             while batch := list(islice(prepared, self._batch_size)):
                 yield from self._outcomes(batch)
+
+    def inputs(self, photos: Iterable[Photo]) -> Generator[tuple[str, Outcome], None, None]:
+        """Yield for each photo, in order, its name and its preprocessed pixels or an error."""
+        pool = ThreadPoolExecutor(self.net.threads, "hybridnet-decode")
+        try:
+            yield from self._prepare_ahead(pool, photos)
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -6,7 +6,7 @@ from hybridnet.errors import ModelError, UnknownNameError, did_you_mean
 from hybridnet.formats.schema import LayerParameter
 from hybridnet.net import Net
 
-_WEIGHTED = ("InnerProduct", "Convolution")
+WEIGHTED = ("InnerProduct", "Convolution")
 _SOFTMAXES = ("Softmax", "SoftmaxWithLoss")
 
 
@@ -48,6 +48,16 @@ def class_scores(net: Net) -> tuple[str, bool]:
     return _last_blob(layers), False
 
 
+def layers_behind(layers: list[LayerParameter], blob: str) -> list[LayerParameter]:
+    """Those of the layers that have a part in the blob's last value."""
+    needed, behind = {blob}, []
+    for layer in reversed(layers):
+        if needed.intersection(layer.top):
+            needed.update(layer.bottom)
+            behind.append(layer)
+    return behind[::-1]
+
+
 def _layers_until(net: Net, end: str | None) -> list[LayerParameter]:
     names = [spec.name for spec in net.layer_specs]
     if end is not None and end not in names:
@@ -58,7 +68,7 @@ def _layers_until(net: Net, end: str | None) -> list[LayerParameter]:
 
 def _default_blob(layers: list[LayerParameter]) -> str:
     """What a classifier's last layer of weights reads; any other net's last blob."""
-    weighted = [layer for layer in layers if layer.type in _WEIGHTED]
+    weighted = [layer for layer in layers if layer.type in WEIGHTED]
     if len(weighted) > 1 and any(layer.type in _SOFTMAXES for layer in layers):
         return _before_split(layers, weighted[-1].bottom[0])
     return _last_blob(layers)
@@ -77,10 +87,7 @@ def _before_split(layers: list[LayerParameter], blob: str) -> str:
 
 
 def _image_feed(net: Net, layers: list[LayerParameter], blob: str) -> str:
-    needed = {blob}
-    for layer in reversed(layers):
-        if needed.intersection(layer.top):
-            needed.update(layer.bottom)
+    needed = {blob}.union(*(layer.bottom for layer in layers_behind(layers, blob)))
     feeds = [feed for feed in net.feeds if feed in needed]
     if len(feeds) != 1:
         inputs = ", ".join(map(repr, feeds)) or "none of the inputs"

@@ -11,7 +11,7 @@ from hybridnet.formats.image_list import ListedImage, read_image_list
 from hybridnet.formats.images import decode_like_caffe
 from hybridnet.formats.names import explain, quote
 
-_LABEL = re.compile(r"([+-]?[0-9]{1,9})(?:\.0*)?")  # Spreadsheets and NumPy write 3 as 3.0.
+CLASS_NUMBER = re.compile(r"([+-]?[0-9]{1,9})(?:\.0*)?")  # Spreadsheets and NumPy write 3 as 3.0.
 _ENTRIES_TO_TRY = 100
 
 
@@ -53,7 +53,7 @@ class LabelledList:
 
     def _label(self, index: int) -> int:
         label = self.entries[index].label
-        if match := _LABEL.fullmatch(label):
+        if match := CLASS_NUMBER.fullmatch(label):
             return int(match[1])
         problem = f"the label {label!r} is not a class number" if label else "it has no label"
         raise ModelError(f"{self.place(index)}: {problem}. Write each line as: photo.jpg 3")

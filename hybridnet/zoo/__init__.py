@@ -1,4 +1,4 @@
-"""Loading a trained model, from the hub or from Caffe's files."""
+"""Loading a trained model, from the hub, from Caffe's files or from a model folder."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ from hybridnet.errors import ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.prototxt import read_definition
 from hybridnet.net import Net
+from hybridnet.zoo import folder
 from hybridnet.zoo.hub import MODELS, build, find_model, load_hub_model
 
 __all__ = ["DEFAULT_MODEL", "load", "load_definition", "open_model"]
@@ -24,7 +25,7 @@ def load(
     precision: str = "fp32",
     threads: int | None = None,
 ) -> Net:
-    """Return a trained net in the TEST phase: a hub model by name, or a prototxt with weights."""
+    """Return a trained net for testing: a hub model, a model folder, or a prototxt with weights."""
     net = open_model(model, weights, device=device, precision=precision, threads=threads)
     layers = zip(net.layers, net.layer_specs, strict=True)
     if not net.weights_paths and any(layer.blobs and not spec.blobs for layer, spec in layers):
@@ -48,27 +49,31 @@ def open_model(
         if weights is not None:
             raise ModelError(f"{model} has its own weights; {weights} needs its prototxt (--model)")
         return load_hub_model(hub_model, device, precision, threads)
-    return Net(
-        _existing(model),
+    is_folder = Path(model).is_dir()
+    net = Net(
+        _definition_file(model),
         phase,
-        weights=weights,
+        weights=Path(model, folder.WEIGHTS) if is_folder and weights is None else weights,
         level=level,
         stages=stages,
         device=device,
         precision=precision,
         threads=threads,
     )
+    if is_folder:
+        folder.read_photo_settings(Path(model), net)
+    return net
 
 
 def load_definition(model: str | os.PathLike[str]) -> schema.Message:
-    """Return the NetParameter of a hub model or a prototxt. Nothing is downloaded."""
+    """Return the NetParameter of a hub model, folder or prototxt. Nothing is downloaded."""
     if isinstance(model, str) and (hub_model := find_model(model)):
         return build(hub_model).definition
-    return read_definition(_existing(model)).net
+    return read_definition(_definition_file(model)).net
 
 
-def _existing(model: str | os.PathLike[str]) -> Path:
+def _definition_file(model: str | os.PathLike[str]) -> Path:
     if not Path(model).exists():
         cause = f"No such file, nor a hub model ({', '.join(MODELS)})"
         raise FileNotFoundError(errno.ENOENT, cause, os.fspath(model))
-    return Path(model)
+    return Path(model, folder.DEFINITION) if Path(model).is_dir() else Path(model)
