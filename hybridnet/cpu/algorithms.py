@@ -9,12 +9,13 @@ from hybridnet.cpu.convolution import depthwise, direct, gemv
 from hybridnet.cpu.packing import Panels, packed, tile_width
 from hybridnet.cpu.reduction import dot, longest_sum
 from hybridnet.cpu.steps import core
+from hybridnet.cpu.weight_gradient import in_tiles, is_weight_gradient
 from hybridnet.cpu.winograd import patch_count, transformed, winograd
 from hybridnet.graph import Op, Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.chains import chain
 from hybridnet.plan.lowering import as_line_sums, ceil_div, computed_by, linear_as_conv, with_table
-from hybridnet.primitives.convolution import conv, linear
+from hybridnet.primitives.convolution import RESIDUAL, conv, linear
 from hybridnet.primitives.elementwise import affine, scale_shift
 from hybridnet.primitives.indexing import resampled
 from hybridnet.primitives.movement import (
@@ -39,6 +40,7 @@ _FEW_INPUTS = 32  # With no more input channels than this, looking for zeros cos
 _FETCH_COST = 32  # Bringing one vector of weights from memory, which arithmetic can overlap.
 _TRANSFORM_COST = 12  # Transforming one vector of a Winograd patch, in or out.
 _REARRANGE_COST = 2  # Moving one value into a channel of its own.
+_TILING_COST = 3  # Gathering one value of a weight gradient's tiles, and reading it again.
 _RECTIFIED_DENSITY = 0.7  # The share of the products that a tile cannot skip after a ReLU.
 
 
@@ -79,6 +81,8 @@ def _select_conv(value: Value, flops: int) -> Value:
         return _select_conv(merged, flops)
     if _is_worth_unstriding(value):
         return _select_conv(_unstrided(value), flops)
+    if is_weight_gradient(value) and _is_worth_tiling(value):
+        return _select_sum(in_tiles(value), flops)
 
     panels = Panels.of(weights, groups, tile_width())
     if side := _best_side(value)[1]:
@@ -180,3 +184,18 @@ def _unstrided(value: Value) -> Value:
     x = to_depth(x, pads, [value.shape[1 + i] + taps[i] - 1 for i in (0, 1)])
     weights = permute(to_depth(permute(weights, (0, 2, 3, 1)), (0, 0), taps), (0, 3, 1, 2))
     return value.replace(x, weights, *epilogue, stride=(1, 1), pad=(0, 0, 0, 0))
+
+
+def _select_sum(parts: list[Value], flops: int) -> Value:
+    """Each convolution takes the sum of those before it as its residual."""
+    share = flops // len(parts)
+    total = _select_conv(parts[0], share)
+    for part in parts[1:]:
+        total = _select_conv(part.replace(*part.operands[:RESIDUAL], total, None), share)
+    return total
+
+
+def _is_worth_tiling(value: Value) -> bool:
+    parts = in_tiles(value)
+    tiling = sum(x.size for part in parts for x in part.inputs) * _TILING_COST
+    return sum(_best_side(part)[0] for part in parts) + tiling < _best_side(value)[0]

@@ -191,7 +191,7 @@ cdef inline void winograd_block(
 
 
 # (side, out_side) of the variants below.
-winograd_shapes = ((4, 2), (6, 4), (8, 6), (6, 2), (8, 4), (8, 5))
+winograd_shapes = ((4, 2), (6, 4), (8, 6), (6, 2), (8, 4), (8, 5), (6, 3))
 
 
 cdef void winograd_item(
@@ -203,6 +203,8 @@ cdef void winograd_item(
         winograd_block(op, operands, item, worker, 4, 2)
     elif op.side == 6 and op.out_side == 2:
         winograd_block(op, operands, item, worker, 6, 2)
+    elif op.side == 6 and op.out_side == 3:
+        winograd_block(op, operands, item, worker, 6, 3)
     elif op.side == 6:
         winograd_block(op, operands, item, worker, 6, 4)
     elif op.out_side == 4:

@@ -309,6 +309,7 @@ def convolution_gradients():
         ((2, 14, 23, 19), 19, 3, 2, 1, 1, 19),
         ((2, 5, 6, 3), 6, 3, 1, 2, 2, 3),
         ((18, 12, 12, 40), 70, 3, 1, 1, 1, 1),
+        ((16, 22, 15, 64), 70, 3, 1, 1, 1, 1),
     ]:
         window = {"stride": (stride,) * 2, "pad": (pad,) * 4, "dilation": (dilation,) * 2}
         weights, window["groups"] = (outputs, x[3] // groups, kernel, kernel), groups
