@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,4 +26,5 @@ def log(message: str) -> None:
         caller = sys._getframe(1)
         place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
         stamp = f"{datetime.now():%m%d %H:%M:%S.%f} {threading.get_native_id():5}"
-        print(f"I{stamp} {place}] {message}", file=sys.stderr, flush=True)
+        with suppress(OSError):  # Ctrl-C ends `| tee` too, and the snapshot is yet to be written.
+            print(f"I{stamp} {place}] {message}", file=sys.stderr, flush=True)

@@ -25,12 +25,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     permission = may_import.set(getattr(args, "allow_python_layers", False))
+    # An exception removes unfinished files, which the default handler would leave.
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         # Each command is a module with a `run`.
         status: int = importlib.import_module(f"hybridnet.cli.{args.module}").run(args)
         sys.stdout.flush()
-    except BrokenPipeError:  # As after `| head`. Python would complain again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As after `| head`.
         return 128 + signal.SIGPIPE
     except (HybridnetError, OSError, UnicodeError) as error:
         print(f"hybridnet: error: {explain(error)}", file=sys.stderr)
@@ -43,7 +44,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     finally:
         may_import.reset(permission)
+        signal.signal(signal.SIGTERM, handler)
+        _discard_unwritable_output()
     return status
+
+
+def _discard_unwritable_output() -> None:
+    """Python would complain of it on exit, and change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _set_up_log(args: Namespace) -> None:

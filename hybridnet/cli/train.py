@@ -28,33 +28,39 @@ def run(args: Namespace) -> int:
         precision=args.precision,
         level=args.level,
         stages=args.stage,
-        # A snapshot brings its own weights, so those that the solver file names may be gone.
-        weights=[] if args.snapshot else args.weights or None,
+        weights=args.weights or None,
+        will_restore=bool(args.snapshot),
     )
     effects: dict[signal.Signals, Effect] = {
         signal.SIGINT: args.sigint_effect,
         signal.SIGHUP: args.sighup_effect,
         signal.SIGTERM: "stop",  # Whatever sends it will kill the process next.
     }
-    with answering_signals(solver, effects):
+    with answering_signals(solver, effects) as received:
         solver.solve(args.snapshot or None)
-    return 0
+    # A scheduler must not take a run that it ended for a finished one.
+    return 128 + signal.SIGTERM if solver.was_stopped and signal.SIGTERM in received else 0
 
 
 @contextmanager
 def answering_signals(
     solver: Interruptible, effects: Mapping[signal.Signals, Effect]
-) -> Iterator[None]:
-    """Within the block, each signal asks the solver to stop or snapshot, or is ignored."""
+) -> Iterator[set[int]]:
+    """Within the block, each signal asks the solver to stop or snapshot, or is ignored.
+
+    Yields the set of those that have come.
+    """
+    received: set[int] = set()
 
     def handle(number: int, frame: object) -> None:
+        received.add(number)
         if (effect := effects[signal.Signals(number)]) != "none":
             solver.request(effect)
 
     with ExitStack() as stack:
         for number in effects:
             stack.callback(signal.signal, number, signal.signal(number, handle))
-        yield
+        yield received
 
 
 def _device(args: Namespace) -> str | None:

@@ -36,6 +36,8 @@ def image_shape(spec: schema.LayerParameter, model_path: Path | None) -> Shape:
     except (OSError, HybridnetError) as error:
         if size:
             return (3, *size)  # Nearly always right, and grey weights would refuse to load.
+        if isinstance(error, HybridnetError):  # The data is there, and this says what is wrong.
+            raise
         raise ModelError(
             f"it has no crop_size, and its data cannot tell the image size "
             f"({error}). Restore the data, or use the model's deploy file."

@@ -97,7 +97,8 @@ class Trainable:
                 layer.progress = progress[key]
             else:
                 for blob, values in zip(_memories(layer), progress[key], strict=True):
-                    blob.overwrite(np.array(values, np.float32))
+                    grown = max(blob.size - len(values), 0)  # It held zeros there.
+                    blob.overwrite(np.pad(np.array(values, np.float32), (0, grown)))
 
     def _stateful(self) -> Iterator[tuple[str, Layer]]:
         for layer in self._structure.layers:

@@ -36,7 +36,8 @@ class Solver:
     """Trains the net that a solver file, or a SolverParameter, names.
 
     ``device`` overrides ``solver_mode``, and ``weights`` the file's own. ``level`` and ``stages``
-    go into the training net's state.
+    go into the training net's state. With ``will_restore``, the weights are read only if a test net
+    has layers of its own, which no snapshot holds.
     """
 
     method: ClassVar[str | None] = None  # In place of the file's type.
@@ -50,6 +51,7 @@ class Solver:
         level: int | None = None,
         stages: Sequence[str] | None = None,
         weights: Sequence[FilePath] | FilePath | None = None,
+        will_restore: bool = False,
     ) -> None:
         param = self.param = read_solver(source)
         path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -66,7 +68,8 @@ class Solver:
             set_random_seed(param.random_seed)
 
         files = [weights] if isinstance(weights, str | os.PathLike) else weights
-        nets = build_nets(param, path, files, device=device, threads=threads, precision=precision)
+        options = {"device": device, "threads": threads, "precision": precision}
+        nets = build_nets(param, path, [] if will_restore else files, files, **options)
         self.net, *self.test_nets = nets
         self._nets = list(map(Trainable, nets))
         self._nets[0].start_training()
@@ -101,7 +104,10 @@ class Solver:
         self._callbacks.append((on_start, on_gradients_ready))
 
     def request(self, action: Literal["stop", "snapshot"]) -> None:
-        """Act after the present iteration; a stop snapshots first. Signal handlers may call it."""
+        """Act after the present iteration, so that signal handlers may call it.
+
+        A stop snapshots first, and cuts short the tests between iterations.
+        """
         if action not in ("stop", "snapshot"):
             raise ModelError(f"A solver can be asked to 'stop' or to 'snapshot', not {action!r}.")
         self._requests.add(action)
@@ -112,8 +118,8 @@ class Solver:
     def solve(self, resume_file: FilePath | None = None) -> None:
         """Train until ``max_iter``, or until asked to stop."""
         param = self.param
-        if not param.max_iter:
-            raise ModelError("solve needs a max_iter above 0 in the solver file.")
+        if not param.HasField("max_iter"):
+            raise ModelError("solve needs a max_iter in the solver file.")
         self._snapshots.check_folder()  # A stop may ask for a snapshot at any time.
         log(f"Solving {one_line(self.net.name)}")
         log(f"Learning Rate Policy: {param.lr_policy}")
@@ -128,22 +134,21 @@ class Solver:
             self.snapshot()
         if self._is_due(param.display) and self._losses:
             log(f"Iteration {self.iter}, loss = {self.loss:g}")
-        if self._is_due(param.test_interval):
-            self._test_all()
-        log("Optimization Done.")
+        if self._is_due(param.test_interval) and not self._test_all():
+            self._answer_requests()
+        log("Optimization stopped early." if self.was_stopped else "Optimization Done.")
 
     def step(self, iterations: int) -> None:
         param, self.was_stopped = self.param, False
         for _ in range(iterations):
-            if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
-                self._test_all()
-            self._compute_gradients()
-            self.apply_update()
-            requests, self._requests = self._requests, set()
-            if requests or self._is_due(param.snapshot):
-                self.snapshot()
-            if "stop" in requests:
-                self.was_stopped = True
+            is_tested = self._is_due(param.test_interval) and (
+                self.iter or param.test_initialization
+            )
+            if not is_tested or self._test_all():
+                self._compute_gradients()
+                self.apply_update()
+            self._answer_requests()
+            if self.was_stopped:
                 return
 
     def apply_update(self) -> None:
@@ -164,10 +169,15 @@ class Solver:
         """Run a test net for its ``test_iter`` batches, and return the mean of each output."""
         if index not in range(len(self.test_nets)):
             raise ModelError(f"There is no test net {index}: the solver has {len(self.test_nets)}.")
+        return self._test(index, may_stop=False)
+
+    def _test(self, index: int, may_stop: bool) -> dict[str, Array]:
         log(f"Iteration {self.iter}, Testing net (#{index})")
         net, batches = self.test_nets[index], self.param.test_iter[index]
         loss, means = 0.0, dict.fromkeys(net.outputs, np.zeros(()))
         for _ in range(batches):
+            if may_stop and "stop" in self._requests:
+                return {}
             loss += self._nets[1 + index].forward() / batches
             means = {
                 name: np.asarray(x + net.blobs[name].get() / np.float64(batches))
@@ -190,9 +200,21 @@ class Solver:
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iter % interval == 0
 
-    def _test_all(self) -> None:
+    def _answer_requests(self) -> None:
+        requests, self._requests = self._requests, set()
+        if requests or self._is_due(self.param.snapshot):
+            self.snapshot()
+        self.was_stopped = "stop" in requests
+
+    def _test_all(self) -> bool:
+        """Return False if a stop cut them short. They are undone, as resuming runs them again."""
+        before = self._snapshots.progress()
         for index in range(len(self.test_nets)):
-            self.test(index)
+            self._test(index, may_stop=True)
+            if "stop" in self._requests:
+                self._snapshots.resume(before)
+                return False
+        return True
 
     def _compute_gradients(self) -> None:
         self.net.clear_param_diffs()
@@ -203,8 +225,9 @@ class Solver:
             loss += self._nets[0].forward() / self.param.iter_size
             if not math.isfinite(loss):
                 raise TrainingError(
-                    f"The loss is {loss} at iteration {self.iter}, so training has stopped. Lower "
-                    "base_lr or set clip_gradients, and resume from the last snapshot."
+                    f"The loss is {loss} at iteration {self.iter}, so training has stopped. Unless "
+                    "the data holds NaN, lower base_lr or set clip_gradients, and resume from the "
+                    "last snapshot."
                 )
             self._nets[0].backward()
         self._losses.append(loss)

@@ -41,7 +41,11 @@ def check_sources(param: schema.Message) -> None:
 
 
 def build_nets(
-    param: schema.Message, path: Path | None, weights: Sequence[Any], **options: Any
+    param: schema.Message,
+    path: Path | None,
+    weights: Sequence[Any],
+    test_weights: Sequence[Any],
+    **options: Any,
 ) -> list[Net]:
     """Return the training net, and then the test nets, which share its weights."""
 
@@ -59,7 +63,7 @@ def build_nets(
     states = param.test_state or [schema.NetState()] * len(param.test_iter)
     for test_source, state in zip(sources, states, strict=False):
         nets.append(net := build(test_source, schema.TEST, state))
-        for file in weights if net.params.keys() - nets[0].params.keys() else ():
+        for file in test_weights if net.params.keys() - nets[0].params.keys() else ():
             net.copy_from(file)
         net.share_with(nets[0])
     return nets

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 from hybridnet.formats import schema
@@ -15,7 +16,9 @@ class Policy(NamedTuple):
 def drops_so_far(param: schema.Message, iteration: int) -> int:
     if param.lr_policy == "step":
         return int(iteration // param.stepsize)
-    return sum(x <= iteration for x in param.stepvalue) if param.lr_policy == "multistep" else 0
+    # An iteration drops the rate at most once, so a value out of order waits for its turn.
+    drops = accumulate(param.stepvalue, lambda last, value: max(value, last + 1))
+    return sum(x <= iteration for x in drops) if param.lr_policy == "multistep" else 0
 
 
 POLICIES = {

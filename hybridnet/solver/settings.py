@@ -68,6 +68,10 @@ def _check_policy(param: schema.Message) -> None:
     )
     for field in POLICIES[name].fields:
         _check(param.HasField(field), f"lr_policy {name!r} needs {field}.")
+    _check(
+        name != "multistep" or param.stepvalue or not param.stepsize,
+        "lr_policy 'multistep' needs stepvalue, not stepsize.",
+    )
     _check(name != "step" or param.stepsize > 0, "stepsize must be 1 or more.")
     _check(
         name != "poly" or (param.max_iter and param.power >= 0),

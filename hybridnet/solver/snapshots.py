@@ -34,6 +34,7 @@ class Snapshots:
     ) -> None:
         self._param, self._nets, self._history = param, nets, history
         self._solver_stem = path.with_suffix("") if path else Path("solver")
+        self._own_state: Path | None = None  # The last that was saved or restored.
 
     @property
     def _prefix(self) -> str:
@@ -65,13 +66,12 @@ class Snapshots:
         weights, state = (
             f"{self._prefix}_iter_{iteration}.{x}{ending}" for x in ("caffemodel", "solverstate")
         )
+        if Path(state).resolve() != self._own_state:
+            Path(state).unlink(missing_ok=True)  # Another run's must not get this run's weights.
         log(f"Snapshotting to {kind} file {weights}")
         (net.save_hdf5 if is_hdf5 else net.save)(weights)
         log(f"Snapshotting solver state to {kind} file {state}")
-        progress = {
-            "random": pass_generator().bit_generator.state,
-            "nets": [x.progress() for x in self._nets],
-        }
+        progress = self.progress() | {"type": param.type}
         history = [tensor.read() for tensor in self._history]
         write = write_hdf5_solver_state if is_hdf5 else write_solver_state
         write(
@@ -80,6 +80,7 @@ class Snapshots:
                 iteration, weights, drops_so_far(param, iteration), history, json.dumps(progress)
             ),
         )
+        self._own_state = Path(state).resolve()
 
     def restore(self, path: str | os.PathLike[str]) -> int:
         """Return the iteration."""
@@ -93,13 +94,30 @@ class Snapshots:
             progress: dict[str, Any] = json.loads(state.progress or "{}")
         except ValueError:
             raise ModelError(f"{path}: the file is damaged.") from None
+        types = {progress.get("type", self._param.type), self._param.type}
+        if len(types) > 1 and types != {"SGD", "Nesterov"}:  # Those two keep the same history.
+            raise ModelError(
+                f"{path}: {self._param.type} cannot go on from the history of {progress['type']}. "
+                "Start from the snapshot's weights instead."
+            )
         # The twin beside it is the right one even if the folder has been moved or copied.
         beside = Path(path).with_name(Path(state.learned_net).name)
         self._nets[0].net.copy_from(beside if beside.exists() else state.learned_net)
         for tensor, values in zip(self._history, state.history, strict=True):
             tensor.assign(values.reshape(tensor.shape))
         if progress:
-            pass_generator().bit_generator.state = progress["random"]
-            for net, own in zip(self._nets, progress["nets"], strict=False):
-                net.resume(own)
+            self.resume(progress)
+        self._own_state = Path(path).resolve()
         return state.iter
+
+    def progress(self) -> dict[str, Any]:
+        """Return all that a pass moves on, other than weights."""
+        return {
+            "random": pass_generator().bit_generator.state,
+            "nets": [x.progress() for x in self._nets],
+        }
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        pass_generator().bit_generator.state = progress["random"]
+        for net, own in zip(self._nets, progress["nets"], strict=False):
+            net.resume(own)

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +56,7 @@ def signal_in_third_step(monkeypatch, number):
 def test_signals(number, flags, expected, monkeypatch):
     handler = signal.getsignal(number)
     signal_in_third_step(monkeypatch, number)
-    assert main([*TRAIN, *flags.split()]) == 0
+    assert main([*TRAIN, *flags.split()]) == (143 if number == signal.SIGTERM else 0)
     assert snapshots() == expected
     assert signal.getsignal(number) == handler
 
@@ -64,9 +66,27 @@ def test_a_stopped_run_resumes_to_the_same_weights(monkeypatch, capsys):
     assert capsys.readouterr().err.endswith("] Optimization Done.\n")
     Path("out_iter_6.caffemodel").rename("unbroken.caffemodel")
     signal_in_third_step(monkeypatch, signal.SIGTERM)
-    assert main(TRAIN) == 0
+    assert main(TRAIN) == 143
     assert main([*TRAIN, "-snapshot", "out_iter_3.solverstate"]) == 0
     np.testing.assert_equal(weights_in("out_iter_6.caffemodel"), weights_in("unbroken.caffemodel"))
+
+
+def test_ctrl_c_snapshots_although_it_has_ended_the_reader_of_the_log():
+    Path("solver.prototxt").write_text(SOLVER.replace("max_iter: 6", "max_iter: 1000000"))
+    with subprocess.Popen(
+        [sys.executable, "-m", "hybridnet", *TRAIN], stderr=subprocess.PIPE
+    ) as run:
+        next(line for line in run.stderr if b"Iteration 2" in line)
+        run.stderr.close()
+        run.send_signal(signal.SIGINT)
+    assert (run.returncode, len(snapshots())) == (0, 1)
+
+
+def test_sigterm_leaves_no_draft(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        main(["upgrade_solver_proto_text", "solver.prototxt", "new.prototxt"])
+    assert not list(Path().glob(".*.part"))
 
 
 def test_weights_are_the_start_and_cpu_overrules_the_file():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hybridnet as hn
-from tests.solver.problems import solver, weights_of
+from tests.solver.problems import NET, solver, weights_of, write
 
 RUN = {
     "type": '"Adam"',
@@ -51,6 +51,52 @@ def test_a_stop_snapshots_first():
     assert (made.was_stopped, made.iter) == (True, 3)
     (resumed := solver(**RUN)).solve("solver_iter_3.solverstate")
     np.testing.assert_array_equal(weights_of(resumed), unbroken())
+
+
+def test_a_stop_cuts_a_test_short_and_the_resumed_run_repeats_it(monkeypatch):
+    made = solver(**RUN | {"test_iter": 3}, test_initialization="false")
+    forward, batches = made.test_nets[0]._forward, []
+
+    def stopping(*span):
+        made.request("stop")
+        batches.append(span)
+        return forward(*span)
+
+    monkeypatch.setattr(made.test_nets[0], "_forward", stopping)
+    made.solve()
+    assert (made.was_stopped, made.iter, len(batches)) == (True, 2, 1)
+    (resumed := solver(**RUN)).restore("solver_iter_2.solverstate")
+    (whole := solver(**RUN, test_initialization="false")).step(2)
+    np.testing.assert_equal(resumed.test(), whole.test())
+
+
+def test_a_rerun_never_leaves_the_old_state_beside_its_weights(monkeypatch):
+    solver(**RUN).step(4)
+    monkeypatch.setattr("hybridnet.solver.snapshots.write_solver_state", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        solver(**RUN, random_seed=2).step(4)
+    assert not Path("solver_iter_4.solverstate").exists()
+
+
+def test_only_a_method_with_the_same_history_takes_over():
+    solver(snapshot=1).step(1)
+    solver(type='"Nesterov"').restore("solver_iter_1.solverstate")
+    with pytest.raises(hn.ModelError, match="AdaGrad cannot go on from the history of SGD"):
+        solver(type='"AdaGrad"').restore("solver_iter_1.solverstate")
+
+
+def test_a_test_nets_own_weights_are_read_when_resuming():
+    settings = write(test_iter=1, weights='"start.caffemodel"')
+    hn.Solver(settings, will_restore=True)  # Nothing needs the file yet.
+    Path("net.prototxt").write_text(
+        NET
+        + """layer { name: "own" type: "InnerProduct" bottom: "conv" top: "own"
+        include { phase: TEST } inner_product_param { num_output: 1 } }"""
+    )
+    start = hn.Net("net.prototxt", hn.TEST)
+    start.params["own"][0].data[...] = 7
+    start.save("start.caffemodel")
+    assert (hn.Solver(settings, will_restore=True).test_nets[0].params["own"][0].data == 7).all()
 
 
 KILLED = """

@@ -85,6 +85,7 @@ def test_test_nets_come_in_caffes_order_with_their_states():
     [
         ({"lr_policy": '"step"', "gamma": 0.1}, "'step' needs stepsize"),
         ({"lr_policy": '"step"', "gamma": 0.1, "stepsize": 0}, "stepsize must be 1"),
+        ({"lr_policy": '"multistep"', "gamma": 0.1, "stepsize": 5}, "needs stepvalue"),
         ({"lr_policy": '"poly"', "power": 1}, "needs max_iter"),
         ({"lr_policy": '"fixd"'}, "Did you mean 'fixed'"),
         ({"lr_policy": None}, "lr_policy must be set"),
@@ -124,3 +125,14 @@ def test_a_nan_loss_stops_the_run_and_leaves_the_last_good_snapshot():
         "solver_iter_2",
         "solver_iter_4",
     ]
+
+
+def test_step_values_out_of_order_wait_for_their_turn():
+    made = solver(base_lr=4, lr_policy='"multistep"', gamma=0.5, stepvalue="[4, 2]")
+    assert [made.lr for made.iter in range(2, 7)] == [4, 4, 2, 1, 1]
+
+
+def test_no_iterations_only_evaluate(capsys, monkeypatch):
+    monkeypatch.delenv("GLOG_minloglevel", raising=False)
+    solver(max_iter=0, test_iter=1, test_interval=1).solve()
+    assert "Test net output #0" in capsys.readouterr().err
