@@ -27,6 +27,7 @@ cdef struct Direct:
     Py_ssize_t tile_rows
     Py_ssize_t masks_at  # In scratch, after the row pointers; 0 if zeros are not worth skipping.
     bint streams_input  # The weights stay in L2, so what is fetched ahead is the next block.
+    bint prefetches_out
 
 
 cdef inline Span steps_inside(
@@ -97,6 +98,7 @@ cdef void direct_item(
         for s in range(begin, end):
             following += op.segments[s].length * panel.pitch
         product.ahead = <const char*>(product.rows[rows - 1] if op.streams_input else following)
+        product.prefetches_out = op.prefetches_out
 
         product.epilogue = epilogue_at(operands, op.clamp, panel.channel)
         product.epilogue.residual = optional(product.epilogue.residual, first * w.out_channels)
@@ -113,11 +115,11 @@ cdef void direct_item(
 def direct(
     Window window, Clamp clamp, Panels panels, Py_ssize_t blocks,
     const Py_ssize_t[:, ::1] segments, Py_ssize_t sweeps, Py_ssize_t tile_rows,
-    Py_ssize_t masks_at, bint streams_input,
+    Py_ssize_t masks_at, bint streams_input, bint prefetches_out,
 ):
     cdef Direct op = Direct(
         window, clamp, panels, blocks, <const Segment*>&segments[0, 0], segments.shape[0], sweeps,
-        tile_rows, masks_at, streams_input,
+        tile_rows, masks_at, streams_input, prefetches_out,
     )
     kernel = bind(direct_item, &op, sizeof(op))
     kernel.table = segments

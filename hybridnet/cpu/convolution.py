@@ -44,7 +44,7 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
     scratch, masks_at = rows * POINTER, 0
     if call.value.attributes["skips_zeros"]:
         scratch, masks_at = scratch + ceil_div(rows, tile_rows) * len(segments) * POINTER, scratch
-    streams_input = panels.total == sweeps == 1
+    streams_input = panels.total == sweeps == 1 and _outgrows_caches(call)
     bound = core().direct(
         window,
         clamp_of(call),
@@ -55,8 +55,14 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
         tile_rows,
         masks_at,
         streams_input,
+        _outgrows_caches(call),
     )
     yield Step(bound, blocks * panels.total, [call.out, *call.operands], scratch)
+
+
+def _outgrows_caches(call: Call) -> bool:
+    """Only then does fetching images ahead pay. Otherwise it takes lines from other cores."""
+    return call.value.operands[0].size + call.value.size > 4 * L2_FLOATS
 
 
 def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]]:
@@ -110,7 +116,12 @@ def _depthwise(call: Call, threads: int) -> Iterator[Step]:
     pointers_at = aligned(channels)
     pointers = math.prod(call.value.attributes["kernel"]) * core().run_pixels
     bound = core().depthwise(
-        {"window": window_of(call), "clamp": clamp_of(call), "pointers_at": pointers_at}
+        {
+            "window": window_of(call),
+            "clamp": clamp_of(call),
+            "pointers_at": pointers_at,
+            "prefetches": _outgrows_caches(call),
+        }
     )
     yield Step(bound, batch * height, [call.out, *call.operands], pointers_at + pointers * POINTER)
 

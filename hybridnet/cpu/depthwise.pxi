@@ -11,12 +11,13 @@ cdef struct Depthwise:
     Window window
     Clamp clamp
     Py_ssize_t pointers_at
+    bint prefetches
 
 cdef struct OutputRun:
     const float** inputs
     const float* weights
     float* out
-    const float* next_row  # Of the input, which the next item will be the first to read.
+    const float* next_row  # Of the input, which the next item will be the first to read; or NULL.
     Py_ssize_t pixels
     Epilogue epilogue
 
@@ -53,8 +54,10 @@ cdef inline void depthwise_run(
     cdef int i, tap, pixel
     for i in range(RUN_PIXELS):
         sums[i] = load_bias(&run.epilogue, c, n)
-        prefetch_l2(run.out + (w.out_width + i) * w.out_pitch + c)
-        prefetch_l2(run.next_row + i * stride * w.channels + c)
+    if run.next_row:
+        for i in range(RUN_PIXELS):
+            prefetch_l2(run.out + (w.out_width + i) * w.out_pitch + c)
+            prefetch_l2(run.next_row + i * stride * w.channels + c)
     if taps:
         for _ in range(taps):
             for tap in range(taps):
@@ -101,7 +104,10 @@ cdef inline void depthwise_row(
         run.pixels = min(w.out_width - column, <Py_ssize_t>RUN_PIXELS)
         run.out = operands[0] + pixel * w.out_pitch
         run.epilogue.residual = optional(operands[4], pixel * w.channels)
-        run.next_row = image + ((top + w.kernel[0]) * w.width + column * stride) * w.channels
+        run.next_row = optional(
+            image if op.prefetches else NULL,
+            ((top + w.kernel[0]) * w.width + column * stride) * w.channels,
+        )
         point_at_run(
             run.inputs, &w, image, scratch, top, column * w.stride[1] - w.pad[1], taps, stride
         )

@@ -38,6 +38,7 @@ cdef struct Product:
     Epilogue epilogue
     const char* ahead  # The weights that come next, fetched into L2 while these are in use.
     Py_ssize_t ahead_step
+    bint prefetches_out
 
 
 cdef inline vec load_bias(const Epilogue* e, Py_ssize_t channel, Py_ssize_t n) noexcept nogil:
@@ -90,9 +91,10 @@ cdef inline void multiply_tiles(Product* p, Py_ssize_t tiles, int rows, int vect
             value = load_bias(&p.epilogue, v * LANES, last if v == vectors - 1 else LANES)
             for r in range(rows):
                 sums[r][v] = value
-        for r in range(rows):
-            for v from 0 <= v < vectors * LANES by LINE:
-                prefetch_l2(p.out + r * p.out_pitch + v)
+        if p.prefetches_out:
+            for r in range(rows):
+                for v from 0 <= v < vectors * LANES by LINE:
+                    prefetch_l2(p.out + r * p.out_pitch + v)
         weights = p.weights
         for s in range(p.segment_count):
             for r in range(rows):

@@ -181,6 +181,7 @@ cdef inline void winograd_block(
     product.segments, product.segment_count, product.nonzero = &channels, 1, NULL
     product.width = product.out_pitch = product.residual_pitch = panel.pitch
     product.epilogue = Epilogue(NULL, NULL, NULL, -INFINITY, INFINITY)
+    product.prefetches_out = False
     for point in range(side * side):
         product.shift = point * op.input_plane + panel.group * op.panels.inputs
         product.weights = operands[2] + panel.offset + point * size
