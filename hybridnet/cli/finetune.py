@@ -1,5 +1,6 @@
 """``hybridnet finetune``: labelled photos to a model folder."""
 
+import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -12,6 +13,7 @@ from hybridnet.cli.train import answering_signals
 from hybridnet.finetuning import FineTuning, Settings
 from hybridnet.formats.names import quote
 from hybridnet.zoo import load
+from hybridnet.zoo.hub import find_model
 
 
 def run(args: Namespace) -> int:
@@ -28,9 +30,10 @@ def run(args: Namespace) -> int:
         result = job.run()
     if result.was_stopped:
         print("Stopped early.")
+    model = f"./{args.output}" if find_model(args.output) else args.output  # Not the hub's.
     print(
         f"Kept epoch {result.best.number:g}, with {result.best.validation_accuracy:.1%} of the "
         f"{len(job.validation)} held-out photos right. To use it:\n"
-        f"  hybridnet classify --model {quote(args.output)} PHOTO..."
+        f"  hybridnet classify --model {shlex.quote(model)} PHOTO..."
     )
     return SKIPPED_PHOTOS if job.skipped else 0

@@ -25,8 +25,12 @@ class Example(NamedTuple):
     label: int
 
 
-def find_classes(source: Path) -> Classes:
+def find_classes(source: Path, output: Path | None = None) -> Classes:
+    """An empty folder that is there to hold the ``output`` is no class."""
     classes = _from_folders(source) if source.is_dir() else _from_list(source)
+    for name in [name for name, photos in classes.items() if not photos]:
+        if output and output.resolve().is_relative_to((source / name).resolve()):
+            del classes[name]
     if len(classes) < 2:
         raise HybridnetError(
             f"{source} has {len(classes)} class(es), and a classifier needs two or more. Give a "
@@ -84,17 +88,18 @@ def _from_list(source: Path) -> Classes:
         raise HybridnetError(f"{source} is neither a folder nor a list (.txt, .csv, .tsv)")
     names, order = _class_names([unicodedata.normalize("NFC", x.label) for x in entries])
     # Each photo counts once, or it could be both trained on and held out.
-    name_of: dict[str, str] = {}
+    listed: dict[str, tuple[str, str]] = {}
     for photo, name, entry in zip(photos, names, entries, strict=True):
         place = f"{source}:{entry.line}"
         if not name:
             raise HybridnetError(f"{place}: it has no label. Write each line as: photo.jpg cat")
         if not os.path.isfile(photo):  # noqa: PTH113 - Path interns each name.
             raise ImageError(f"{place}: there is no image {photo!r}")
-        if (earlier := name_of.setdefault(photo, name)) != name:
+        _, earlier = listed.setdefault(os.path.realpath(photo), (photo, name))
+        if earlier != name:
             raise HybridnetError(f"{place}: {quote(photo)} is both {earlier!r} and {name!r}")
     members = defaultdict(list)
-    for photo, name in name_of.items():
+    for photo, name in listed.values():
         members[name].append(photo)
     return {name: members[name] for name in order}
 

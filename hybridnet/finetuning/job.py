@@ -74,7 +74,7 @@ class FineTuning:
         preprocessing: Preprocessing,
     ) -> None:
         self._source, self._output, self._settings = Path(photos), Path(output), settings
-        classes = find_classes(self._source)
+        classes = find_classes(self._source, self._output)
         check_output(self._output, overwrite)
         surgery = Surgery(net)
         start = Extractor(net, surgery.features, settings.batch_size, **preprocessing)

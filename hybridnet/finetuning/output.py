@@ -23,14 +23,17 @@ def holds_files(output: Path) -> bool:
 def check_output(output: Path, overwrite: bool) -> None:
     """Refuse now what could not be written, or should not be replaced, after training."""
     if holds_files(output):
-        if foreign := {file.name for file in output.iterdir()} - _OWN_FILES:
+        own = _OWN_FILES if (output / RECORD).exists() else set()  # Others have these names too.
+        if foreign := {file.name for file in output.iterdir()} - own:
             raise HybridnetError(
                 f"{output} holds {min(foreign)!r}, which is no part of a result; choose another -o"
             )
         if not overwrite:
             raise FileExistsError(errno.EEXIST, "it exists; --overwrite replaces it", str(output))
-    if os.path.ismount(output.resolve()):
-        raise HybridnetError(f"{output} is a mount point; choose a folder inside it")
+    if os.path.ismount(output.resolve()) or output.resolve() == Path.cwd():
+        raise HybridnetError(
+            f"{output} is a mount point or the working folder; choose a folder inside it"
+        )
     _make_draft(output).rmdir()
 
 

@@ -24,7 +24,7 @@ class Surgery:
         self._old_head = layers[weighted[-1]]
         self.features = str(self._old_head.bottom[0])  # The blob that the last layer reads.
         body = layers_behind(layers[: weighted[-1]], self.features)
-        self._body = [layer for layer in body if not set(layer.top) & set(net.feeds)]
+        self._body = [x for x in body if x.bottom or not set(x.top) & set(net.feeds)]
 
     def deploy(self, feed: str, image: Shape, classes: int) -> schema.Message:
         definition = self._scoring({feed: (1, *image)}, classes)
@@ -40,7 +40,7 @@ class Surgery:
 
     def _scoring(self, inputs: dict[str, Shape], classes: int) -> schema.Message:
         definition = schema.NetParameter(name=self._name)
-        source = definition.layer.add(name="input", type="Input", top=list(inputs))
+        source = definition.layer.add(name="finetuned_input", type="Input", top=list(inputs))
         for shape in inputs.values():
             source.input_param.shape.add(dim=shape)
         unsplit: dict[str, str] = {}  # A net makes its own Split layers.

@@ -152,6 +152,46 @@ def test_a_result_can_be_tuned_again(photos):
     assert_knows_colours(photos)
 
 
+def test_a_layer_that_works_in_place_on_the_input_is_kept(photos):
+    scaling = 'layer { name: "input" type: "Power" bottom: "data" top: "data" }'
+    Path("net.prototxt").write_text(INPUT + scaling + BODY + SOFTMAX)
+    assert finetune() == 0
+    assert "Power" in [layer.type for layer in hn.load("finetuned").layers]
+    assert_knows_colours(photos)
+
+
+@pytest.mark.parametrize(("output", "typed"), [("resnet18", "./resnet18"), ("a b", "'a b'")])
+def test_the_printed_command_names_the_result(output, typed, capsys):
+    assert finetune("-o", output, "--epochs=1") == 0
+    assert f"--model {typed} PHOTO" in capsys.readouterr().out
+
+
+def test_only_a_result_is_overwritten():
+    Path("finetuned").mkdir()
+    Path("finetuned/weights.caffemodel").write_bytes(b"mine")
+    assert finetune("--overwrite") == 1
+    assert contents("finetuned") == {"weights.caffemodel": b"mine"}
+
+
+def test_the_working_folder_is_not_replaced(monkeypatch):
+    net = hn.load("net.prototxt", "net.caffemodel")
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    with pytest.raises(hn.HybridnetError, match="working folder"):
+        hn.finetune("../photos", ".", net)
+
+
+def test_a_folder_for_results_is_no_class():
+    for version in "12":
+        assert finetune("-o", f"photos/models/{version}", "--epochs=1") == 0
+
+
+def test_two_spellings_of_a_path_are_one_photo():
+    Path("list.txt").write_text("photos/red/0.png red\n./photos/red/0.png blue\n")
+    with pytest.raises(hn.HybridnetError, match="both 'red' and 'blue'"):
+        find_classes(Path("list.txt"))
+
+
 def test_the_seed_decides_the_result():
     for output, seed in (("a", "1"), ("b", "1"), ("c", "2")):
         assert finetune("-o", output, "--seed", seed) == 0
