@@ -2,13 +2,13 @@
 
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from hybridnet.errors import HybridnetError
+from hybridnet.formats.atomic import make_draft_folder
 from hybridnet.zoo import folder
 
 PLOT = "training.svg"
@@ -34,13 +34,13 @@ def check_output(output: Path, overwrite: bool) -> None:
         raise HybridnetError(
             f"{output} is a mount point or the working folder; choose a folder inside it"
         )
-    _make_draft(output).rmdir()
+    make_draft_folder(output, parents=True).rmdir()
 
 
 @contextmanager
 def replacing(output: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes ``output`` once the block has ended without an error."""
-    target, draft = output.resolve(), _make_draft(output)
+    target, draft = output.resolve(), make_draft_folder(output, parents=True)
     try:
         yield draft
         for path in draft.iterdir():
@@ -58,12 +58,3 @@ def replacing(output: Path) -> Iterator[Path]:
         if path.name not in _OWN_FILES:  # Someone put it there during training.
             path.rename(target / path.name)
     shutil.rmtree(old)
-
-
-def _make_draft(output: Path) -> Path:
-    draft = output.resolve().parent / f".{secrets.token_hex(8)}.part"
-    try:
-        draft.mkdir(parents=True)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(output)) from None
-    return draft

@@ -12,7 +12,7 @@ from typing import BinaryIO
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a file that replaces ``path`` once the block has ended without an error."""
     target = Path(path).resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    draft = _draft_beside(target)
     try:
         with draft.open("x+b") as file:
             yield file
@@ -25,3 +25,17 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def make_draft_folder(path: Path, parents: bool = False) -> Path:
+    """Return a new, hidden folder that can be renamed to ``path``, which any error names."""
+    draft = _draft_beside(path.resolve())
+    try:
+        draft.mkdir(parents=parents)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    return draft
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.parent / f".{secrets.token_hex(8)}.part"

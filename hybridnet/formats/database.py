@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import shutil
 import threading
 import weakref
@@ -15,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
+from hybridnet.formats.atomic import make_draft_folder
 from hybridnet.formats.names import quote
 
 _LONGEST_KEY = 511
@@ -120,11 +120,7 @@ def create_database(path: Path) -> Iterator[DatabaseWriter]:
 
     if os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, "Already exists; remove it first", str(path))
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        draft.mkdir()
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+    draft = make_draft_folder(path)
     try:
         with closing(lmdb.open(str(draft), lock=False)) as environment:
             writer = DatabaseWriter(environment)
