@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -21,8 +22,10 @@ _LONGEST_KEY = 511
 _BYTES_PER_COMMIT = 32 << 20
 
 # The library opens a file only once in a process, and a training and a test net may share one.
-_environments: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
+# Readers are counted, since a weak reference dies before another thread has finished closing.
+_environments: dict[tuple[int, int], Any] = {}
+_readers: Counter[tuple[int, int]] = Counter()
+_opening = threading.RLock()  # The collector may release a reader at any time.
 
 
 class Record(NamedTuple):
@@ -53,7 +56,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         with _reworded(path):
-            self._environment = _shared_environment(path)
+            self._environment = _shared_environment(path, self)
             self._count: int = self._environment.stat()["entries"]
         if not self._count:
             raise ModelError(f"{path} is empty")
@@ -133,7 +136,7 @@ def create_database(path: Path) -> Iterator[DatabaseWriter]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _shared_environment(path: Path) -> Any:
+def _shared_environment(path: Path, reader: Database) -> Any:
     import lmdb
 
     if (path / "CURRENT").exists():
@@ -144,6 +147,8 @@ def _shared_environment(path: Path) -> Any:
     status = file.stat()
     identity = status.st_dev, status.st_ino
     with _opening:
+        _readers[identity] += 1
+        weakref.finalize(reader, _release, identity).atexit = False
         if (environment := _environments.get(identity)) is None:
             environment = lmdb.open(str(file), subdir=False, readonly=True, lock=False)
             # The file is mapped, so reading a page that it lacks would kill the process.
@@ -152,6 +157,15 @@ def _shared_environment(path: Path) -> Any:
                 raise ModelError(f"{path} is cut short. Copy or make it again.")
             _environments[identity] = environment
         return environment
+
+
+def _release(identity: tuple[int, int]) -> None:
+    with _opening:
+        _readers[identity] -= 1
+        if not _readers[identity]:
+            del _readers[identity]
+            if identity in _environments:
+                _environments.pop(identity).close()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image
 
 import hybridnet as hn
 from hybridnet.formats import schema
+from hybridnet.formats.database import Database
 from hybridnet.formats.images import decode_image, decode_like_caffe
 from tests.data.data_sets import COUNT, PIXELS, batches, net_of, source, write_database
 
@@ -275,3 +277,11 @@ def test_smooth_jpegs_decode_alike_either_way(size):
     ours, pillows = (np.asarray(f(file, "x"), int) for f in (decode_like_caffe, decode_image))
     assert ours.shape == (size[1], size[0], 3)
     np.testing.assert_allclose(ours, pillows, atol=3)
+
+
+def test_a_database_opens_while_another_thread_lets_go_of_it():
+    def visit(_):
+        return len(Database(Path("db")))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(visit, range(3000)))) == 1
