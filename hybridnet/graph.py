@@ -1,5 +1,6 @@
 """Recorded computations: ops, and the immutable graph of values that they make."""
 
+import itertools
 import math
 import threading
 import weakref
@@ -36,14 +37,7 @@ class Op:
     overwrites: int | None = None  # The output may take this operand's memory.
 
     def __call__(self, *operands: "Value | None", **attributes: Any) -> "Value":
-        key = (self, operands, *sorted(attributes.items()))
-        value = _interned.get(key)
-        if value is None:
-            shapes = [None if x is None else x.shape for x in operands]
-            constant = all(x.is_constant for x in operands if x is not None)
-            shape = check_shape(self.shape(*shapes, **attributes))
-            value = _intern(key, Value(self, operands, attributes, shape, constant))
-        return value
+        return _record(self, operands, attributes, frozenset(attributes.items()))
 
     def __repr__(self) -> str:
         return self.name
@@ -56,7 +50,9 @@ class Value:
     op: Op | None
     operands: tuple[Any, ...]  # Each is a Value or None.
     attributes: Mapping[str, Any]
+    signature: Hashable  # The attributes, as a key that knows its hash.
     shape: Shape
+    size: int
     is_constant: bool  # It depends on weights alone.
     label: str = ""  # The layer that it comes from.
 
@@ -66,17 +62,16 @@ class Value:
         return self.attributes["source"]
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def inputs(self) -> list["Value"]:
         return [x for x in self.operands if x is not None]
 
     def replace(self, *operands: "Value | None", **changes: Any) -> "Value":
         """Return the same op on other operands (if any are given) and attributes."""
         assert self.op is not None
-        value = self.op(*(operands or self.operands), **{**self.attributes, **changes})
+        if changes:
+            value = self.op(*(operands or self.operands), **{**self.attributes, **changes})
+        else:
+            value = _record(self.op, operands or self.operands, self.attributes, self.signature)
         value.label = value.label or self.label
         return value
 
@@ -88,37 +83,54 @@ _interned: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDicti
 _interning = threading.RLock()
 
 
-def _intern(key: Hashable, value: Value) -> Value:
-    """Of two threads that record the same expression, the second takes the first one's value."""
-    with _interning:
+def _record(
+    op: Op, operands: tuple[Value | None, ...], attributes: Mapping[str, Any], signature: Hashable
+) -> Value:
+    key = op, operands, signature
+    if (value := _interned.get(key)) is not None:
+        return value
+    shapes, is_constant = [], True
+    for x in operands:
+        shapes.append(x and x.shape)
+        is_constant &= x is None or x.is_constant
+    shape = check_shape(op.shape(*shapes, **attributes))
+    value = Value(op, operands, attributes, signature, shape, math.prod(shape), is_constant)
+    with _interning:  # Of two threads that record one expression, the second takes the first's.
         return _interned.setdefault(key, value)
 
 
 def leaf(source: Hashable, shape: Shape, *, constant: bool = False) -> Value:
     """Return the value that stands for an input or, if ``constant``, for a weight."""
-    fresh = Value(None, (), {"source": source}, shape, constant)
-    return _intern((source, shape, constant), fresh)
+    key = source, shape, constant
+    with _interning:
+        if (value := _interned.get(key)) is None:
+            value = Value(None, (), {"source": source}, None, shape, math.prod(shape), constant)
+            _interned[key] = value
+        return value
 
 
-def in_order(
-    outputs: Iterable[Value], enter: Callable[[Value], bool] = lambda value: True
-) -> list[Value]:
+def in_order(outputs: Iterable[Value], enter: Callable[[Value], bool] | None = None) -> list[Value]:
     """Return the values that the outputs need, each after its operands.
 
     A value that ``enter`` declines is listed, but its operands are not visited.
     """
     order: list[Value] = []
-    seen: set[Value] = set()
-    stack = [(value, False) for value in reversed(list(outputs))]
-    while stack:  # Not recursive: nets can be thousands of ops deep.
-        value, operands_done = stack.pop()
-        if operands_done:
-            order.append(value)
-        elif value not in seen:
-            seen.add(value)
-            stack.append((value, True))
-            if enter(value):
-                stack += [(x, False) for x in reversed(value.operands) if x is not None]
+    seen: set[Value | None] = {None}
+    path: list[Value] = []  # Not recursive: nets can be thousands of ops deep.
+    pending = [iter(outputs)]
+    while pending:
+        for value in pending[-1]:
+            if value not in seen:
+                seen.add(value)
+                if enter is None or enter(value):
+                    path.append(value)
+                    pending.append(iter(value.operands))
+                    break
+                order.append(value)
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -128,29 +140,10 @@ def is_variable(value: Value) -> bool:
 
 def count_readers(order: Iterable[Value], outputs: Iterable[Value]) -> Counter[Value]:
     """Count each value's uses as an operand or as an output."""
-    return Counter([*outputs, *(x for value in order for x in value.operands)])
+    return Counter(itertools.chain(outputs, *[value.operands for value in order]))
 
 
-Rule = Callable[[Value, Callable[[Value], bool]], Value]
-
-
-def rewrite(outputs: Sequence[Value], rule: Rule, *, constants_too: bool = False) -> list[Value]:
-    """Rebuild the graph from its leaves up, passing each op through ``rule(value, is_private)``.
-
-    ``is_private(operand)`` says that nothing else reads the operand, so that absorbing it saves
-    its work. Values never change, so absorbing a shared one would be wasteful but not wrong.
-    """
-    order = in_order(outputs) if constants_too else in_order(outputs, is_variable)
-    old_readers = count_readers(order, outputs)
-    readers: Counter[Value] = Counter()
-
-    def change(old: Value, value: Value) -> Value:
-        if old.op is not None and (constants_too or not old.is_constant):
-            value = rule(value, lambda operand: readers[operand] <= 1)
-        readers[value] += old_readers[old]
-        return value
-
-    return rebuild(order, outputs, change)
+IsPrivate = Callable[[Value], bool]
 
 
 def rebuild(
@@ -159,10 +152,49 @@ def rebuild(
     """Replace each value in turn by ``change(value, the same op on the replaced operands)``."""
     new: dict[Value, Value] = {}
     for old in order:
-        operands = tuple([new.get(x, x) for x in old.operands])
-        value = new[old] = change(old, old if operands == old.operands else old.replace(*operands))
-        value.label = value.label or old.label
-    return [new.get(old, old) for old in outputs]
+        operands = tuple(map(new.get, old.operands, old.operands)) if new else old.operands
+        value = change(old, old if operands == old.operands else old.replace(*operands))
+        if value is not old:
+            new[old], value.label = value, value.label or old.label
+    return list(map(new.get, outputs, outputs))  # type: ignore[arg-type]
+
+
+class Graph:
+    """The values that some outputs need. A pass that changes none returns the graph it was given.
+
+    Constants are left out, unless they are asked for.
+    """
+
+    def __init__(self, outputs: Iterable[Value], *, constants_too: bool = False) -> None:
+        self.outputs, self._constants_too = list(outputs), constants_too
+        order = in_order(self.outputs, None if constants_too else is_variable)
+        self.order = order if constants_too else [x for x in order if not x.is_constant]
+        self.readers = count_readers(self.order, self.outputs)
+
+    def rebuilt(self, change: Callable[[Value, Value], Value]) -> "Graph":
+        outputs = rebuild(self.order, self.outputs, change)
+        if outputs == self.outputs:
+            return self
+        return Graph(outputs, constants_too=self._constants_too)
+
+    def rewritten(self, rule: Callable[[Value, IsPrivate], Value]) -> "Graph":
+        """Pass each op, from the leaves up, through ``rule(value, is_private)``.
+
+        ``is_private(operand)`` says that nothing else reads the operand, so that absorbing it saves
+        its work. Values never change, so absorbing a shared one would be wasteful but not wrong.
+        """
+        readers: dict[Value, int] = {}
+
+        def is_private(operand: Value) -> bool:
+            return readers.get(operand, self.readers[operand] * operand.is_constant) <= 1
+
+        def change(old: Value, value: Value) -> Value:
+            if old.op is not None:
+                value = rule(value, is_private)
+            readers[value] = readers.get(value, 0) + self.readers[old]
+            return value
+
+        return self.rebuilt(change)
 
 
 def evaluate(outputs: Sequence[Value], values_of: Callable[[Value], Array]) -> list[Array]:

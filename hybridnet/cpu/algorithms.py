@@ -1,7 +1,6 @@
 """Choosing how to compute each convolution, from its shapes alone."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from hybridnet.cpu.samples import by_sample
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.weight_gradient import in_tiles, is_weight_gradient
 from hybridnet.cpu.winograd import patch_count, transformed, winograd
-from hybridnet.graph import Op, Value, rewrite
+from hybridnet.graph import Graph, Op, Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.chains import chain
 from hybridnet.plan.lowering import (
@@ -59,14 +58,14 @@ _NARROWING_COST = 4  # Rounding one vector to bf16 or to bytes.
 _RECTIFIED_DENSITY = 0.7  # The share of the products that a tile cannot skip after a ReLU.
 
 
-def arrange(outputs: Sequence[Value], target: Target) -> list[Value]:
-    outputs = in_pairs(by_sample(outputs, target))
-    outputs = in_bands(rewrite(outputs, absorb_activation), target)
+def arrange(graph: Graph, target: Target) -> Graph:
+    graph = in_pairs(by_sample(graph, target))
+    graph = in_bands(graph.rewritten(absorb_activation), target)
     if target.precision == "fp32":
-        return outputs
+        return graph
     # Who can write narrow values shows only once the convolutions are chosen.
-    outputs = rewrite(outputs, lambda x, _: select(x, target) if x.op in (conv, linear) else x)
-    return rewrite(outputs, narrow_at_source)
+    graph = graph.rewritten(lambda x, _: select(x, target) if x.op in (conv, linear) else x)
+    return graph.rewritten(narrow_at_source)
 
 
 def select(value: Value, target: Target) -> Value:

@@ -5,10 +5,9 @@ every band the same memory.
 """
 
 import math
-from collections.abc import Sequence
 
 from hybridnet.cpu.packing import L2_FLOATS
-from hybridnet.graph import Value, count_readers, in_order, is_variable, rebuild
+from hybridnet.graph import Graph, Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.lowering import (
     ceil_div,
@@ -25,15 +24,15 @@ _FEWEST_ROWS = 4
 _MOST_BANDS = 512  # Each one adds to the time that planning takes.
 
 
-def in_bands(outputs: Sequence[Value], target: Target) -> list[Value]:
+def in_bands(graph: Graph, target: Target) -> Graph:
     threads = target.threads
-    order = [value for value in in_order(outputs, is_variable) if is_variable(value)]
-    readers = count_readers(order, outputs)
+    spilling = {x for x in graph.order if math.prod(x.shape[1:]) > threads * _SPILLING_FLOATS}
+    if not spilling:
+        return graph
     chains: dict[Value, list[Value]] = {}  # By their last op.
-    for value in filter(_is_local, order):
+    for value in filter(_is_local, graph.order):
         x = value.operands[0]
-        spills = math.prod(x.shape[1:]) > threads * _SPILLING_FLOATS
-        if x in chains and readers[x] == 1 and spills and _is_cheap(x):
+        if x in chains and graph.readers[x] == 1 and x in spilling and _is_cheap(x):
             chains[value] = [*chains.pop(x), value]
         else:
             chains[value] = [value]
@@ -42,7 +41,7 @@ def in_bands(outputs: Sequence[Value], target: Target) -> list[Value]:
         chain = chains.get(old, [])
         return _banded(value, chain, threads) if len(chain) > 1 else value
 
-    return rebuild(order, outputs, change)
+    return graph.rebuilt(change)
 
 
 def _banded(value: Value, chain: list[Value], threads: int) -> Value:

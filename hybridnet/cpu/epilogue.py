@@ -1,16 +1,15 @@
 """What the CPU's convolutions do to their outputs while those are in cache: ``epilogue.pxi``."""
 
-from collections.abc import Callable
 from typing import Any
 
 from hybridnet.cpu.narrow import NONE
 from hybridnet.cpu.steps import core
-from hybridnet.graph import Value
+from hybridnet.graph import IsPrivate, Value
 from hybridnet.plan.views import Call
 from hybridnet.primitives.convolution import conv, linear
 
 
-def absorb_activation(value: Value, is_private: Callable[[Value], bool]) -> Value:
+def absorb_activation(value: Value, is_private: IsPrivate) -> Value:
     """Let a convolution apply the function of one variable that follows it, such as GELU."""
     assert value.op is not None
     if not value.op.elementwise or len(value.operands) > 1 or value.attributes:

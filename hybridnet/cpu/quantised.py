@@ -3,7 +3,6 @@
 Only the operands of the products are narrow. Sums, residuals and all other layers stay float32.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from hybridnet.cpu.convolution import depthwise, direct, gemv
 from hybridnet.cpu.narrow import BF16, SIGNED_BYTES, Narrowing, narrow, narrowed
 from hybridnet.cpu.packing import Panels, pack, tile_width
 from hybridnet.cpu.steps import core
-from hybridnet.graph import Value
+from hybridnet.graph import IsPrivate, Value
 from hybridnet.plan.lowering import computed_by, padded_for
 from hybridnet.primitives.convolution import RESIDUAL
 from hybridnet.primitives.elementwise import absolute, clamp, divide, scale_shift
@@ -87,7 +86,7 @@ def _in_steps(weights: Value) -> tuple[Value, Value]:
     return reshape(whole, weights.shape), reshape(step, weights.shape[:1])
 
 
-def narrow_at_source(value: Value, is_private: Callable[[Value], bool]) -> Value:
+def narrow_at_source(value: Value, is_private: IsPrivate) -> Value:
     """Let a convolution write narrow values itself, if nothing reads its floats."""
     if value.op is not narrowed or not is_private(value.inputs[0]):
         return value

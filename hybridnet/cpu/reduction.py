@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
-from hybridnet.graph import Value, in_order, is_variable, rebuild
+from hybridnet.graph import Graph, Value, in_order
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import as_line_sums, ceil_div, lines_of, round_up
 from hybridnet.plan.views import Call
@@ -23,10 +23,9 @@ def longest_sum(outer: int, inner: int) -> int:
     return max(ITEM_VALUES // max(inner, 1), 32) if inner > 1 or outer < 16 else 2**40
 
 
-def in_pairs(outputs: Sequence[Value]) -> list[Value]:
+def in_pairs(graph: Graph) -> Graph:
     """Sum a gradient, and its product with a saved value, in one pass. BatchNorm needs both."""
-    order = in_order(outputs, is_variable)
-    sums = [x for x in order if x.op is reduce_sum and is_variable(x) and x.operands[0].size]
+    sums = [x for x in graph.order if x.op is reduce_sum and x.operands[0].size]
     plain = {(x.operands[0], x.attributes["axes"]): x for x in sums if len(x.inputs) == 1}
     partners: dict[Value, tuple[Value, int]] = {}
     for old in sums:
@@ -52,7 +51,7 @@ def in_pairs(outputs: Sequence[Value]) -> list[Value]:
         # A view would be copied to its diff last of all, and hold on to its room until then.
         return reshape(copied(take(both, {1: range(index, index + 1)})), old.shape)
 
-    return rebuild(order, outputs, change) if partners else list(outputs)
+    return graph.rebuilt(change) if partners else graph
 
 
 _BINDERS = {

@@ -5,14 +5,14 @@ Layers with many weights come after, since they gain more from meeting the whole
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from hybridnet.cpu.convolution import POINTER
 from hybridnet.cpu.packing import L2_FLOATS
 from hybridnet.cpu.steps import Step, Steps, core, kernel
-from hybridnet.graph import Value, count_readers, in_order, is_variable, leaf, rebuild
+from hybridnet.graph import Graph, Value, is_variable, leaf
 from hybridnet.plan.backend import Target, backend_op
 from hybridnet.plan.program import Plan
 from hybridnet.plan.views import Call, aligned
@@ -29,16 +29,15 @@ _MOST_IDLE = 0.1  # The share of the time that threads may wait for the last sam
 each_sample = backend_op("each_sample")
 
 
-def by_sample(outputs: Sequence[Value], target: Target) -> list[Value]:
-    order = [value for value in in_order(outputs, is_variable) if is_variable(value)]
-    x = max((value for value in order if value.op is None), key=lambda x: x.size, default=None)
+def by_sample(graph: Graph, target: Target) -> Graph:
+    x = max((x for x in graph.order if x.op is None), key=lambda x: x.size, default=None)
     batch = x.shape[0] if x and x.shape else 0
     if x is None or batch < 2 or -batch % target.threads > _MOST_IDLE * batch:
-        return list(outputs)
-    prefix = _longest_prefix(x, order, outputs)
+        return graph
+    prefix = _longest_prefix(x, graph)
     is_large = max(value.size for value in prefix) >= batch * _FEWEST_VALUES
     if not is_large or sum(value.op is conv for value in prefix) < 2:
-        return list(outputs)
+        return graph
 
     sample, last = leaf(each_sample, (1, *x.shape[1:])), prefix[-1]
     singles = {x: sample}
@@ -46,14 +45,13 @@ def by_sample(outputs: Sequence[Value], target: Target) -> list[Value]:
         singles[value] = _for_one(value, [singles.get(y, y) for y in value.operands])
     body = Plan([sample], [singles[last]], target._replace(threads=1))
     whole = each_sample(x, *body.constants, body=body, shape=last.shape)
-    return rebuild(order, outputs, lambda old, new: whole if old is last else new)
+    return graph.rebuilt(lambda old, new: whole if old is last else new)
 
 
-def _longest_prefix(x: Value, order: Sequence[Value], outputs: Sequence[Value]) -> list[Value]:
+def _longest_prefix(x: Value, graph: Graph) -> list[Value]:
     """Return x and values that follow from it sample by sample. Only the last is read elsewhere."""
-    readers = count_readers(order, outputs)
     members, length, unread = dict.fromkeys([x]), 1, 0
-    for value in order:
+    for value in graph.order:
         variables = list(filter(is_variable, value.inputs))
         if not any(y in members for y in variables):
             continue
@@ -62,9 +60,9 @@ def _longest_prefix(x: Value, order: Sequence[Value], outputs: Sequence[Value]) 
         unread -= sum(y is not x for y in variables)
         members[value] = None
         # A change of layout is better left to whatever reads it.
-        if unread == 0 and (value.op is not movement.permuted or value in outputs):
+        if unread == 0 and (value.op is not movement.permuted or value in graph.outputs):
             length = len(members)
-        unread += readers[value]
+        unread += graph.readers[value]
     return list(members)[:length]
 
 

@@ -21,7 +21,7 @@ from hybridnet.cuda.language import IS_SIMULATED
 from hybridnet.cuda.steps import CudaGpu, Steps
 from hybridnet.errors import DeviceError
 from hybridnet.gpu import GpuArray
-from hybridnet.graph import Value
+from hybridnet.graph import Graph
 from hybridnet.plan.backend import Target
 from hybridnet.plan.schedule import Schedule
 from hybridnet.tensor import Shape
@@ -55,8 +55,8 @@ def import_array(array: Any, dtypes: Sequence[type]) -> tuple[GpuArray, Shape]:
     return exchange.import_array(array, dtypes, open_gpu)
 
 
-def arrange(outputs: Sequence[Value], target: Target) -> list[Value]:
-    return list(outputs)
+def arrange(graph: Graph, target: Target) -> Graph:
+    return graph
 
 
 def load(schedule: Schedule, target: Target) -> Steps:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
 from hybridnet.device import backend_module
-from hybridnet.graph import Op, Value
+from hybridnet.graph import Graph, Op, Value
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.schedule import Schedule
 from hybridnet.storage import empty_on
@@ -56,7 +56,7 @@ class Executable(Protocol):
 
 
 class Backend(Protocol):
-    def arrange(self, outputs: Sequence[Value], target: Target) -> list[Value]:
+    def arrange(self, graph: Graph, target: Target) -> Graph:
         """Return the same results, with the work in an order that suits this device."""
 
     def select(self, value: Value, target: Target) -> Value:

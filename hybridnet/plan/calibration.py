@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hybridnet.errors import ModelError
-from hybridnet.graph import Value, in_order, is_variable, rewrite
+from hybridnet.graph import Graph, Value
 from hybridnet.primitives.convolution import conv, linear
 
 
@@ -18,7 +18,7 @@ Reaches = Mapping[str, tuple[float, bool] | None]  # A `Reach` by layer; None fo
 
 def products_in(outputs: Sequence[Value]) -> list[Value]:
     """Return the products with weights. Each is labelled with its layer."""
-    return [x for x in in_order(outputs, is_variable) if _is_product(x)]
+    return [x for x in Graph(outputs).order if _is_product(x)]
 
 
 def with_reaches(outputs: Sequence[Value], reaches: Reaches) -> list[Value]:
@@ -34,7 +34,7 @@ def with_reaches(outputs: Sequence[Value], reaches: Reaches) -> list[Value]:
             )
         return value.replace(reach=reach) if (reach := reaches[value.label]) else value
 
-    return rewrite(outputs, mark)
+    return Graph(outputs).rewritten(mark).outputs
 
 
 def _is_product(value: Value) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hybridnet.graph import Op, Value, count_readers, in_order, is_variable, rebuild
+from hybridnet.graph import Graph, Op, Value, count_readers, is_variable
 from hybridnet.plan.backend import backend_op
 
 MOST_LINKS, MOST_INPUTS = 16, 7
@@ -24,14 +24,12 @@ def links_of(value: Value) -> tuple[Link, ...]:
     return value.attributes["links"] if value.op is chain else _links([value], value.inputs)
 
 
-def in_chains(outputs: Sequence[Value]) -> list[Value]:
-    order = [value for value in in_order(outputs, is_variable) if is_variable(value)]
-    readers = count_readers(order, outputs)
+def in_chains(graph: Graph) -> Graph:
     chains: dict[Value, list[Value]] = {}  # By their last op.
     linked: set[Value] = set()
-    for value in reversed(order):
+    for value in reversed(graph.order):
         if _is_elementwise(value) and value not in linked:
-            chains[value] = _chain_ending_in(value, readers)
+            chains[value] = _chain_ending_in(value, graph.readers)
             linked.update(chains[value])
     new: dict[Value, Value] = {}
 
@@ -43,7 +41,7 @@ def in_chains(outputs: Sequence[Value]) -> list[Value]:
         new[old] = value
         return value
 
-    return rebuild(order, outputs, change)
+    return graph.rebuilt(change) if len(linked) > len(chains) else graph
 
 
 def _is_elementwise(value: Value) -> bool:

@@ -5,9 +5,9 @@ meets its inverse is what keeps the activations channels-last in between.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from hybridnet.graph import Value, rewrite
+from hybridnet.graph import Graph, IsPrivate, Value
 from hybridnet.primitives.movement import (
     channels_first,
     padded,
@@ -28,7 +28,7 @@ def final_permutations(values: Sequence[Value]) -> list[Sequence[int]]:
     """Return the permutation that a plan would apply to each value only in order to store it."""
     return [
         x.attributes["order"] if x.op is permuted else range(len(x.shape))
-        for x in rewrite(values, sink_permutation)
+        for x in Graph(values).rewritten(sink_permutation).outputs
     ]
 
 
@@ -67,7 +67,7 @@ def stored_in(x: Value, order: Sequence[int]) -> Value:
     return unpermute(x, order)
 
 
-def unpool_in_planes(value: Value, is_private: Callable[[Value], bool]) -> Value:
+def unpool_in_planes(value: Value, is_private: IsPrivate) -> Value:
     """Between blobs in Caffe's layout, max pooling's gradient can take each plane as an image."""
     dx = value.operands[0] if value.op is permuted else value
     if dx is value or dx.op is not pool_gradient or not is_private(dx):

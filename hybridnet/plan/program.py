@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridnet.errors import ShapeError
-from hybridnet.graph import Value, in_order, leaf, rebuild, rewrite
+from hybridnet.graph import Graph, Value, in_order, leaf, rebuild
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.backend import Target, Workspaces, backend_for
 from hybridnet.plan.chains import in_chains
@@ -44,11 +44,12 @@ class Plan:
     ) -> None:
         self.target = target
         backend, for_constants = backend_for(target.device), inputs is None
-        outputs = rewrite(
-            outputs if for_constants else in_chains(backend.arrange(optimise(outputs), target)),
-            lambda value, _: backend.select(value, target),
-            constants_too=for_constants or takes_weights,
-        )
+        graph = Graph(outputs)
+        if not for_constants:
+            graph = in_chains(backend.arrange(optimise(graph), target))
+        if for_constants or takes_weights:
+            graph = Graph(graph.outputs, constants_too=True)
+        outputs = rebuild(graph.order, graph.outputs, lambda _, x: backend.select(x, target))
         self.weights: list[Value] = []
         if takes_weights:
             order = in_order(outputs)

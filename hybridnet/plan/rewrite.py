@@ -1,9 +1,9 @@
 """Rewrites that keep a graph's results and cut its work. None of them knows a layer or a device."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from hybridnet.graph import Value, rewrite
+from hybridnet.graph import Graph, IsPrivate, Value
 from hybridnet.plan.layout import sink_permutation, unpool_in_planes
 from hybridnet.plan.sums import absorb_into_sum
 from hybridnet.primitives import movement
@@ -11,10 +11,8 @@ from hybridnet.primitives.convolution import RESIDUAL, conv, linear
 from hybridnet.primitives.elementwise import UNBOUNDED, affine, prelu, scale_shift
 from hybridnet.primitives.movement import joined, sliced
 
-IsPrivate = Callable[[Value], bool]
 
-
-def optimise(outputs: Sequence[Value]) -> list[Value]:
+def optimise(graph: Graph) -> Graph:
     for rule in (
         sink_permutation,
         unpool_in_planes,
@@ -24,8 +22,8 @@ def optimise(outputs: Sequence[Value]) -> list[Value]:
         _split_off_subsampling,
         _hoist_subsampling,
     ):
-        outputs = rewrite(outputs, rule)
-    return list(outputs)
+        graph = graph.rewritten(rule)
+    return graph
 
 
 def _fuse(value: Value, is_private: IsPrivate) -> Value:

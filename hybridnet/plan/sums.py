@@ -5,10 +5,9 @@ BatchNorm and the Scale after it then turn out to be only two.
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
-from hybridnet.graph import Value
+from hybridnet.graph import IsPrivate, Value
 from hybridnet.primitives.elementwise import UNBOUNDED, affine, scale_shift, standardised
 from hybridnet.primitives.movement import broadcast
 from hybridnet.primitives.reduction import reduce_sum
@@ -20,7 +19,7 @@ class _Factor(NamedTuple):
     centre: Value | None = None
 
 
-def absorb_into_sum(value: Value, is_private: Callable[[Value], bool]) -> Value:
+def absorb_into_sum(value: Value, is_private: IsPrivate) -> Value:
     if value.op is not reduce_sum or len(value.inputs) > 1:
         return value
     inner, outer = _factors(value.operands[0], value.attributes["axes"], room=2)

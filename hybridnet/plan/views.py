@@ -40,8 +40,10 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return all(size == 1 or stride == dense for size, stride, dense in axes)
+        dense = dense_strides(self.shape)
+        return self.strides == dense or all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
 
     def narrowed(self, axis: int, start: int, size: int) -> "View":
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
