@@ -12,8 +12,8 @@ from hybridnet.errors import HybridnetError, ImageError
 from hybridnet.features import Extractor
 from hybridnet.finetuning.progress import progress_bar
 from hybridnet.formats.image_list import find_images, read_image_list
-from hybridnet.formats.labelled_list import CLASS_NUMBER
-from hybridnet.formats.names import explain, quote
+from hybridnet.formats.labelled_list import class_number, how_to_write
+from hybridnet.formats.names import explain, quote, why_missing
 from hybridnet.layers.prefetch import epoch_order
 from hybridnet.zoo.folder import RECIPE
 
@@ -86,15 +86,17 @@ def _from_list(source: Path) -> Classes:
     photos, entries = find_images([source]), list(read_image_list(source))
     if photos == [str(source)]:
         raise HybridnetError(f"{source} is neither a folder nor a list (.txt, .csv, .tsv)")
-    names, order = _class_names([unicodedata.normalize("NFC", x.label) for x in entries])
+    names, order = _class_names([_tidied(x.label) for x in entries])
     # Each photo counts once, or it could be both trained on and held out.
     listed: dict[str, tuple[str, str]] = {}
     for photo, name, entry in zip(photos, names, entries, strict=True):
         place = f"{source}:{entry.line}"
         if not name:
-            raise HybridnetError(f"{place}: it has no label. Write each line as: photo.jpg cat")
+            raise HybridnetError(f"{place}: it has no label. {how_to_write('cat')}")
+        if "\t" in entry.label:
+            raise HybridnetError(f"{place}: it has more than two columns. Keep photo and label")
         if not os.path.isfile(photo):  # noqa: PTH113 - Path interns each name.
-            raise ImageError(f"{place}: there is no image {photo!r}")
+            raise ImageError(f"{place}: there is no image {photo!r}{why_missing(photo)}")
         _, earlier = listed.setdefault(os.path.realpath(photo), (photo, name))
         if earlier != name:
             raise HybridnetError(f"{place}: {quote(photo)} is both {earlier!r} and {name!r}")
@@ -104,9 +106,14 @@ def _from_list(source: Path) -> Classes:
     return {name: members[name] for name in order}
 
 
+def _tidied(label: str) -> str:
+    """Labels that look the same are one class, whichever accents and spaces were typed."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
 def _class_names(labels: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return each label's class, and the classes in order: by value, if all are numbers."""
-    numbers = [int(match[1]) for match in map(CLASS_NUMBER.fullmatch, labels) if match]
+    numbers = [number for number in map(class_number, labels) if number is not None]
     if len(numbers) < len(labels):
         return list(labels), sorted(set(labels))
     return list(map(str, numbers)), list(map(str, sorted(set(numbers))))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from hybridnet.errors import ModelError
 from hybridnet.formats.atomic import atomic_write
+from hybridnet.formats.text import read_json
 
 _FORMAT = "hybridnet calibration 1"
 
@@ -35,13 +36,13 @@ def is_calibration(path: str | os.PathLike[str]) -> bool:
 
 def read_calibration(path: str | os.PathLike[str], checksum: int) -> Calibration:
     """Refuse one that was measured with weights of another checksum."""
+    content = read_json(path, "a calibration")
     try:
-        content = json.loads(Path(path).read_bytes())
         if content["format"] != _FORMAT:
             raise ValueError(f"its format is {content['format']!r}")
         layers = {name: _reach(name, entry) for name, entry in content["layers"].items()}
         calibration = Calibration(layers, content["weights_crc32"], content["pixels"])
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(f"{path} is not a calibration that can be used: {error!r}") from None
     if calibration.weights_crc32 != checksum:
         raise ModelError(f"{path} was measured with other weights. Calibrate again.")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from hybridnet.errors import ShapeError
 from hybridnet.formats import schema
-from hybridnet.formats.images import decode_like_caffe
+from hybridnet.formats.images import check_pixels, decode_like_caffe
 from hybridnet.formats.resize import resize_like_caffe
 
 
@@ -22,6 +22,7 @@ def image_pixels(
         image = image.convert("RGB" if is_color else "L")
     pixels = np.atleast_3d(np.asarray(image))
     if size and size != pixels.shape[:2]:
+        check_pixels(size, "the size to resize to")
         pixels = resize_like_caffe(pixels, size).astype(np.uint8)
     return pixels.transpose(2, 0, 1)[::-1]
 
@@ -31,6 +32,7 @@ def datum_pixels(datum: schema.Message, place: str, is_color: bool | None = None
     if datum.encoded:
         return image_pixels(decode_like_caffe(io.BytesIO(datum.data), place), is_color)
     content, shape = datum.data, (datum.channels, datum.height, datum.width)
+    check_pixels(shape[1:], place)
     values = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
     if values.size != math.prod(shape) or min(shape) < 0:
         raise ShapeError(f"{place} has {values.size} values, which do not fit the shape {shape}.")

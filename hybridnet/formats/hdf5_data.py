@@ -1,6 +1,7 @@
 """HDF5 data sets: files of equally long arrays, one for each blob, and the lists that name them."""
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,22 +12,26 @@ from numpy.typing import NDArray
 
 from hybridnet.errors import HybridnetError, ModelError, ShapeError, did_you_mean
 from hybridnet.formats.atomic import atomic_write
-from hybridnet.formats.image_list import locate, read_lines
+from hybridnet.formats.image_list import locate
+from hybridnet.formats.lookalikes import is_hdf5, refuse_failed_download
+from hybridnet.formats.names import why_missing
+from hybridnet.formats.text import read_lines
 
 Shape = tuple[int, ...]
 
 
 def listed_files(path: Path) -> list[Path]:
     """Return the files that a list names: one a line or, as Caffe allows, apart by spaces."""
-    with path.open("rb") as file:
-        if file.read(4) == b"\x89HDF":
-            raise ModelError(f"{path}: the source must be a text file that lists HDF5 files.")
+    if is_hdf5(path):
+        raise ModelError(f"{path}: the source must be a text file that lists HDF5 files.")
     files: list[Path] = []
     for number, line in enumerate(read_lines(path), start=1):
-        names = [line] if locate(line, path).is_file() else line.split()
+        name = line.strip('",;')  # As a spreadsheet saves it.
+        # Path would raise for a line of many names, which is too long to be one.
+        names = [name] if os.path.isfile(locate(name, path)) else name.split()  # noqa: PTH113
         found = [locate(name, path) for name in names]
         if not all(file.is_file() for file in found):
-            raise ModelError(f"{path}:{number}: there is no file {line!r}.")
+            raise ModelError(f"{path}:{number}: there is no file {line!r}{why_missing(line)}.")
         files += found
     if not files:
         raise ModelError(f"{path} lists no files")
@@ -54,6 +59,9 @@ def start_file(path: Path, arrays: Mapping[str, NDArray[np.float32]]) -> None:
     """Replace ``path`` with a file of these arrays, which `append_rows` can lengthen."""
     import h5py
 
+    # The path comes from a model, which must not be able to destroy any file that it names.
+    if path.exists() and not (is_hdf5(path) or (path.is_file() and not path.stat().st_size)):
+        raise ModelError(f"{path} exists and is not HDF5, so it is not replaced.")
     with atomic_write(path) as draft, h5py.File(draft, "w") as file:
         for name, array in arrays.items():
             file.create_dataset(name, data=array, maxshape=(None, *array.shape[1:]))
@@ -82,6 +90,7 @@ def _opened(path: Path, mode: str = "r") -> Iterator[Any]:
         except HybridnetError as error:
             raise type(error)(f"{path}: {error}") from None
         except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:  # All are h5py's.
+            refuse_failed_download(path)
             raise ModelError(f"{path}: not HDF5, or cut short or damaged ({error}).") from None
 
 

@@ -1,5 +1,6 @@
 """Finding photos in folders and in list files."""
 
+import csv
 import filecmp
 import json
 import os
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from hybridnet.errors import HybridnetError
 from hybridnet.formats.names import quote
+from hybridnet.formats.text import read_lines
 
 # HEIC cannot be decoded. It is listed so that such photos are reported, not passed over.
 _PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|mpo|png|bmp|gif|p[bgpn]m|tiff?|webp|jp2|avif|hei[cf])"
@@ -18,17 +20,17 @@ _PHOTO_NAME = re.compile(rf"{_PHOTO_SUFFIX}\Z", re.IGNORECASE)
 _LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 
 # A name may hold spaces and commas, so its end is found by the first of these that fits.
-_QUOTED_LINE = re.compile(r'("(?:[^"\\]|\\.)+")(?:[\s,;]+(.*))?')
+_QUOTED_LINE = re.compile(r'("(?:[^"\\]|\\.)+")([\s,;].*)?')
 _PLAIN_LINES = (
-    re.compile(rf"([^\t]*{_PHOTO_SUFFIX})(?:[\s,;]+(.*))?", re.IGNORECASE),
-    re.compile(r"([^\t]*)\t(.*)"),
-    re.compile(r"(.*)[\s,;](-?\d+)"),
+    re.compile(rf"([^\t]*{_PHOTO_SUFFIX})([\s,;].*)?", re.IGNORECASE),
+    re.compile(r"([^\t]*)(\t.*)"),
+    re.compile(r"(.*)([\s,;]-?\d+)"),
 )
 
 
 class ListedImage(NamedTuple):
     path: str
-    label: str  # The rest of the line; empty where there is none.
+    label: str  # The rest of the line, with a tab between any columns; empty if there is none.
     line: int
 
 
@@ -85,17 +87,17 @@ def read_image_list(path: str | os.PathLike[str]) -> Iterator[ListedImage]:
             yield ListedImage(*_split_line(line), number)
 
 
-def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Yield the stripped lines of a UTF-8 text file."""
-    not_text = HybridnetError(f"{path}: not UTF-8 text; save it as UTF-8")
-    with Path(path).open(encoding="utf-8-sig") as file:
-        try:
-            for line in file:
-                if "\0" in line:
-                    raise not_text
-                yield line.strip()
-        except UnicodeDecodeError:
-            raise not_text from None
+def read_class_names(path: str | os.PathLike[str]) -> list[str]:
+    """Read one name a line. One in quotes is a JSON string, or a spreadsheet's cell."""
+    lines = filter(None, read_lines(path))
+    return [_unquoted(line) if line[0] == '"' == line[-1] else line for line in lines]
+
+
+def _unquoted(line: str) -> str:
+    try:
+        return str(json.loads(line))
+    except ValueError:
+        return ",".join(next(csv.reader([line])))
 
 
 def _split_line(line: str) -> tuple[str, str]:
@@ -110,7 +112,12 @@ def _split_line(line: str) -> tuple[str, str]:
 
 
 def _bare_label(rest: str | None) -> str:
-    return (rest or "").strip(' \t,;"')
+    """``rest`` opens with what parts it from the path, and so tells what would part columns."""
+    rest = (rest or "").strip(" ")
+    if not rest.startswith((",", ";", "\t")):
+        return rest.rstrip(",;").strip().strip('"')
+    cells = next(csv.reader([rest], delimiter=rest[0], skipinitialspace=True))
+    return "\t".join(filter(None, map(str.strip, cells)))
 
 
 def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[str]:

@@ -1,20 +1,22 @@
 """Decoding photos as people have them into upright 8-bit RGB or grey pixels."""
 
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from hybridnet.errors import ImageError
-from hybridnet.formats import jpeg
+from hybridnet.formats import jpeg, lookalikes
 from hybridnet.formats.names import quote
+from hybridnet.limits import IMAGE_PIXELS
 
 # Pillow knows many more, and some of those start other programs to decode a file.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+_OTHER_FORMATS = ("BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 
 
 def read_image(path: str | os.PathLike[str], needed_side: int | None = None) -> Image.Image:
@@ -41,7 +43,7 @@ def decode_like_caffe(file: BinaryIO, name: str) -> Image.Image:
     """As `decode_image`, with a JPEG's colours as Caffe's data layers get them."""
     with _opened(file, name) as image:
         if jpeg.has_halved_colour(image):
-            return ImageOps.exif_transpose(jpeg.decode_like_libjpeg9(image, file))
+            return ImageOps.exif_transpose(jpeg.decode_like_libjpeg9(image, _open(file)))
     return decode_image(file, name)
 
 
@@ -63,20 +65,50 @@ def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) 
             f"{name}: an image array must be uint8 of shape (H, W, 3) or (H, W), "
             f"not {pixels.dtype} of shape {pixels.shape}"
         )
+    check_pixels(pixels.shape, name)
     return Image.fromarray(pixels[..., ::-1] if bgr and pixels.ndim == 3 else pixels)
+
+
+def check_pixels(shape: Sequence[int], name: str) -> None:
+    """Refuse an image, or a size to resize to, whose height and width are past the limit."""
+    if len(shape) >= 2 and shape[0] * shape[1] > IMAGE_PIXELS:
+        raise ImageError(
+            f"{name}: {shape[0]}x{shape[1]} is over the limit of {IMAGE_PIXELS:,} pixels"
+        )
 
 
 @contextmanager
 def _opened(file: BinaryIO, name: str) -> Iterator[Image.Image]:
     """Pillow decodes late, so this also rewords whatever goes wrong within the block."""
+    file = file if file.seekable() else io.BytesIO(file.read())
     try:
-        yield Image.open(file, formats=_FORMATS)
+        image = _open(file)
+        check_pixels((image.height, image.width), name)
+        yield image
     except UnidentifiedImageError:
-        raise ImageError(f"{name}: not an image in a known format (JPEG, PNG, TIFF, ...)") from None
-    except MemoryError:
+        file.seek(0)
+        cause = lookalikes.failed_download(file.read(lookalikes.HEAD_SIZE))
+        raise ImageError(
+            f"{name}: {cause or 'not an image in a known format (JPEG, PNG, TIFF, ...)'}"
+        ) from None
+    except (ImageError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         raise ImageError(f"{name}: cannot be decoded: {error}") from error
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    """`Image.open` has a limit of its own, for the whole process, which phones' photos exceed."""
+    from PIL import PngImagePlugin
+
+    file.seek(0)
+    signature = file.read(3)
+    file.seek(0)
+    if signature == b"\xff\xd8\xff":
+        return JpegImagePlugin.JpegImageFile(file)
+    if signature == b"\x89PN":
+        return PngImagePlugin.PngImageFile(file)
+    return Image.open(file, formats=_OTHER_FORMATS)
 
 
 def _sixteen_bits(image: Image.Image) -> NDArray[np.uint16]:

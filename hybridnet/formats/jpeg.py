@@ -4,8 +4,6 @@ Most JPEGs hold colour at half size. Pillow's libjpeg-turbo enlarges it linearly
 evaluating each 8x8 block's cosines at 16x16 points. At sharp edges the two are 15% apart.
 """
 
-from typing import BinaryIO
-
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin
@@ -29,11 +27,11 @@ def has_halved_colour(image: Image.Image) -> bool:
     )
 
 
-def decode_like_libjpeg9(image: Image.Image, file: BinaryIO) -> Image.Image:
-    """Decode to RGB a JPEG with halved colour, which has just been opened from ``file``."""
+def decode_like_libjpeg9(image: Image.Image, half: Image.Image) -> Image.Image:
+    """Decode to RGB a JPEG with halved colour, which has just been opened twice."""
     image.draft("YCbCr", None)
     planes = [image.getchannel("Y")]
-    half = Image.open(file, formats=["JPEG"])  # At half size, its colour comes as it is stored.
+    # At half size, its colour comes as it is stored.
     half.draft("YCbCr", (image.width // 2, image.height // 2))
     for name in ("Cb", "Cr"):
         plane = _doubled(_doubled(np.asarray(half.getchannel(name), np.float32).T).T)

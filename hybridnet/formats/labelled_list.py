@@ -9,10 +9,20 @@ from PIL import Image
 from hybridnet.errors import ImageError, ModelError
 from hybridnet.formats.image_list import ListedImage, read_image_list
 from hybridnet.formats.images import decode_like_caffe
-from hybridnet.formats.names import explain, quote
+from hybridnet.formats.names import explain, quote, why_missing
 
-CLASS_NUMBER = re.compile(r"([+-]?[0-9]{1,9})(?:\.0*)?")  # Spreadsheets and NumPy write 3 as 3.0.
+# Spreadsheets and NumPy write 3 as 3.0, or as 3.000e+00.
+_NUMBER = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?(?:[eE][+-][0-9]+)?")
 _ENTRIES_TO_TRY = 100
+
+
+def class_number(label: str) -> int | None:
+    is_whole = _NUMBER.fullmatch(label) and float(label).is_integer()
+    return int(float(label)) if is_whole and abs(float(label)) < 2**31 else None
+
+
+def how_to_write(example: str) -> str:
+    return f"A list has no header or title. Write each line as: photo.jpg {example}"
 
 
 class LabelledList:
@@ -46,17 +56,18 @@ class LabelledList:
     def check_files(self) -> None:
         missing = [index for index in range(len(self)) if not os.path.isfile(self.file(index))]  # noqa: PTH113
         if missing:
+            file = self.file(missing[0])
             raise ImageError(
-                f"{self.place(missing[0])}: there is no image {self.file(missing[0])!r} "
-                f"({len(missing)} of the {len(self)} listed are missing)."
+                f"{self.place(missing[0])}: there is no image {file!r}{why_missing(file)}. "
+                f"{len(missing)} of the {len(self)} listed are missing."
             )
 
     def _label(self, index: int) -> int:
         label = self.entries[index].label
-        if match := CLASS_NUMBER.fullmatch(label):
-            return int(match[1])
+        if (number := class_number(label)) is not None:
+            return number
         problem = f"the label {label!r} is not a class number" if label else "it has no label"
-        raise ModelError(f"{self.place(index)}: {problem}. Write each line as: photo.jpg 3")
+        raise ModelError(f"{self.place(index)}: {problem}. {how_to_write('3')}")
 
 
 def _find_root(root_folder: str, list_path: Path, entries: list[ListedImage]) -> str:

@@ -1,10 +1,14 @@
 """Writing any file, layer or class name as one line of plain text."""
 
+import errno
 import json
+import os
 import re
+import unicodedata
 
-# Control codes, line separators, and the surrogates that stand for bytes that are not UTF-8.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# Control codes, line separators, the surrogates that stand for bytes that are not UTF-8, and the
+# two other characters that XML cannot hold.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def quote(name: str) -> str:
@@ -22,5 +26,16 @@ def one_line(text: str) -> str:
 def explain(error: BaseException) -> str:
     """Return an error's message as one line that starts with the file it concerns."""
     if isinstance(error, OSError) and error.filename is not None:
-        return f"{quote(str(error.filename))}: {error.strerror}"
+        hint = why_missing(str(error.filename)) if error.errno == errno.ENOENT else ""
+        return f"{quote(str(error.filename))}: {error.strerror}{hint}"
     return one_line(re.sub(r"\s*\n\s*", " ", str(error)))
+
+
+def why_missing(path: str) -> str:
+    """Return, after a space, the cause if a path that looks right finds no file; or nothing."""
+    if re.search(r"[\\\a\b\f\r\t\v]", path):  # In a prototxt, data\train has a tab.
+        return " (write paths with forward slashes)"
+    spellings = {unicodedata.normalize(form, path) for form in ("NFC", "NFD")} - {path}
+    if any(map(os.path.lexists, spellings)):
+        return " (the file's name has its accents in another Unicode form, as from a Mac)"
+    return ""

@@ -21,6 +21,7 @@ def explain(error: ParseError, text: str) -> str:
     """Return the cause of ``error``, raised while parsing ``text``, with a remedy if known."""
     # Protobuf opens with the position and, for some errors, a copy of the whole line.
     cause = re.sub(r"^\d+(:\d+)? : ('.*?': )?", "", str(error))
+    cause = re.sub(r"(\w{100})\w+", r"\1", cause)  # No name is that long.
     on_last_line = (error.GetLine() or 0) > text.rstrip().count("\n")
     if cause == 'Expected "}".' or (on_last_line and text.count("{") > text.count("}")):
         return "the text ends inside a block. The file is cut short, or a '}' is missing."
@@ -37,10 +38,18 @@ def explain(error: ParseError, text: str) -> str:
         return _unknown_enum_value(*match.groups())
     if match := re.match(r'Message type .* should not have multiple "(\w+)" fields', cause):
         return f"the field {match[1]!r} is given twice. Keep one."
+    quoted = re.sub(r"[^ -~]", _spelt_out, cause[:_LONGEST_QUOTE])
     for symptom, remedy in _REMEDIES.items():
         if re.search(symptom, cause):
-            return f"{cause[:_LONGEST_QUOTE].rstrip('.')}. {remedy}"
-    return cause[:_LONGEST_QUOTE]
+            return f"{quoted.rstrip('.')}. {remedy}"
+    return quoted
+
+
+def _spelt_out(character: re.Match[str]) -> str:
+    """Editors and web pages leave characters that cannot be seen, such as zero-width spaces."""
+    if character[0].isprintable():
+        return character[0]
+    return f"the invisible character U+{ord(character[0]):04X}"
 
 
 def _unknown_field(message: str, name: str) -> str:

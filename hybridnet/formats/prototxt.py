@@ -11,6 +11,7 @@ from google.protobuf import text_format
 from hybridnet.errors import ModelError
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.parse_errors import explain
+from hybridnet.formats.text import read_whole
 from hybridnet.formats.upgrade import upgrade
 from hybridnet.formats.v0 import V0Error
 
@@ -86,17 +87,16 @@ def _read_text(path: Path) -> str:
     if lookalikes.is_onnx(path):
         raise ModelError(f"{path}: this takes a prototxt. hybridnet.load opens an ONNX model.")
     with path.open("rb") as file:
-        head = file.peek(lookalikes.HEAD_SIZE)[: lookalikes.HEAD_SIZE]
-        if complaint := lookalikes.complaint_about(head):
-            raise ModelError(f"{path}: {complaint}")
-        if lookalikes.resembles_weights(head):
+        lookalikes.refuse_mistaken(file)
+        if lookalikes.resembles_weights(head := lookalikes.head_of(file)):
             raise ModelError(
-                f"{path}: this is a weights file, not a net definition. The arguments look "
-                "swapped: the .prototxt comes first, then the .caffemodel."
+                f"{path}: this is a weights file, not a .prototxt. Are the arguments for the two "
+                "swapped?"
             )
         if lookalikes.is_binary(head):
             raise ModelError(f"{path}: this is not UTF-8 text. Pass a .prototxt saved as UTF-8.")
-        return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace").read()
+        # As in Caffe, a comment may be in any encoding.
+        return io.TextIOWrapper(io.BytesIO(read_whole(file)), "utf-8-sig", "replace").read()
 
 
 def _parse(text: str, path: Path | None) -> tuple[schema.Message, list[int]]:

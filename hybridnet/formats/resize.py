@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 def resize_like_caffe(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.float32]:
     """Resize (H, W, C) as Caffe's tools and data layers do through OpenCV: no smoothing."""
-    resized = _resample(_resample(pixels, 0, size[0], False), 1, size[1], False)
+    resized = _bilinear(pixels, size, smooth=False)
     np.floor(resized + 0.5, out=resized)
     return resized
 
@@ -18,7 +18,7 @@ def resize_like_pycaffe(
     pixels: NDArray[np.uint8] | NDArray[np.float32], size: tuple[int, int]
 ) -> NDArray[np.float32]:
     """Resize (H, W, C) as ``caffe.Classifier`` does through scikit-image: blur, then sample."""
-    return _resample(_resample(pixels, 0, size[0], True), 1, size[1], True)
+    return _bilinear(pixels, size, smooth=True)
 
 
 def resize_cubic(pixels: NDArray[np.float64], size: tuple[int, int]) -> NDArray[np.float64]:
@@ -30,6 +30,14 @@ def resize_cubic(pixels: NDArray[np.float64], size: tuple[int, int]) -> NDArray[
         weights = np.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (1 - x) * (2 - x) ** 2 / 2)
         pixels = np.einsum("tn,tnwc->wnc", weights, pixels[_mirror(taps, len(pixels))])
     return pixels
+
+
+def _bilinear(
+    pixels: NDArray[np.uint8] | NDArray[np.float32], size: tuple[int, int], smooth: bool
+) -> NDArray[np.float32]:
+    """Rows go first, unless they grow: a wide strip would be huge between the two steps."""
+    first, second = (1, 0) if size[0] > len(pixels) and size[1] < pixels.shape[1] else (0, 1)
+    return _resample(_resample(pixels, first, size[first], smooth), second, size[second], smooth)
 
 
 def _resample(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.caffemodel import blob_from_proto, encode_blob
 from hybridnet.formats.wire import as_field
+from hybridnet.limits import MODEL_BYTES
 
 _HISTORY = schema.SolverState.HISTORY_FIELD_NUMBER
 
@@ -27,19 +29,11 @@ class SolverState(NamedTuple):
 
 
 def read_solver_state(path: str | os.PathLike[str]) -> SolverState:
-    try:
+    lookalikes.refuse_failed_download(path)
+    state = None
+    # Most are h5py's.
+    with suppress(DecodeError, OSError, KeyError, RuntimeError, TypeError, ValueError):
         state = _read_hdf5(path) if lookalikes.is_hdf5(path) else _read_binary(path)
-    except FileNotFoundError:
-        raise
-    except (
-        DecodeError,
-        OSError,
-        KeyError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ):  # Most are h5py's.
-        state = None
     if state is None or not state.learned_net or state.iter < 0:
         raise ModelError(
             f"{path}: this is not a solver state, or it is cut short. Resume from a .solverstate; "
@@ -49,6 +43,8 @@ def read_solver_state(path: str | os.PathLike[str]) -> SolverState:
 
 
 def _read_binary(path: str | os.PathLike[str]) -> SolverState | None:
+    if Path(path).stat().st_size > MODEL_BYTES:
+        return None
     state = schema.SolverState.FromString(Path(path).read_bytes())
     history = [blob_from_proto(blob).values for blob in state.history]
     if not state.HasField("iter"):

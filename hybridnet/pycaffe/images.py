@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hybridnet.errors import ImageError, ShapeError
-from hybridnet.formats.images import decode_fractions
+from hybridnet.formats.images import check_pixels, decode_fractions
 from hybridnet.formats.names import quote
 from hybridnet.formats.resize import resize_cubic, resize_like_pycaffe
 from hybridnet.host_memory import Array
@@ -49,6 +49,8 @@ def resize_image(im: ArrayLike, new_dims: ArrayLike, interp_order: int = 1) -> A
     image, size = np.asarray(im), as_size(new_dims)
     if image.ndim not in (2, 3) or not image.size:
         raise ShapeError(f"An image has the shape (H, W, C) or (H, W), not {image.shape}.")
+    check_pixels(image.shape, "The image")
+    check_pixels(size, "The size to resize to")
     if interp_order not in range(6):
         raise ImageError(f"interp_order is a whole number from 0 to 5, not {interp_order!r}.")
     if image.ndim == 2:

@@ -54,5 +54,7 @@ class PhotoNet(Net):
                 f"The images have {batch.shape[1]} channel(s), but {name!r} has {channels}. "
                 "load_image gives three, or one with color=False."
             )
+        if not np.isfinite(batch).all():  # Max pooling would hide it.
+            raise ShapeError(f"The images for {name!r} hold NaN or infinity.")
         values: Array = self.forward_all(blobs=[blob], **{name: batch})[blob]
         return values

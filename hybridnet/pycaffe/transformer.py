@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hybridnet.errors import ShapeError, UnknownNameError, did_you_mean
+from hybridnet.formats.images import check_pixels
 from hybridnet.host_memory import Array
 from hybridnet.pycaffe.images import resize_image
 
@@ -29,6 +30,7 @@ class Transformer:
     def preprocess(self, in_: str, data: ArrayLike) -> Array:
         """Return an (H, W, C) image as one sample of the input, in a new array."""
         size = self._sample_shape(in_)[1:]
+        check_pixels(np.shape(data), "The image")
         image = np.array(data, np.float32)
         if image.shape[:2] != size:
             image = resize_image(image, size)

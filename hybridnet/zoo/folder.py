@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
-from hybridnet.errors import ModelError
+from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.formats import schema
-from hybridnet.formats.image_list import read_lines
+from hybridnet.formats.image_list import read_class_names
 from hybridnet.formats.names import quote
 from hybridnet.formats.sources import read_mean
+from hybridnet.formats.text import read_json
 from hybridnet.net import Net
 from hybridnet.preprocess import recipe_for
 from hybridnet.preprocess.recipe import image_size
@@ -39,16 +40,13 @@ def write_model(folder: Path, definition: schema.Message, net: Net) -> None:
 
 def read_photo_settings(folder: Path, net: Net) -> None:
     """Give the folder's net its recipe and class names."""
+    content = read_json(folder / RECIPE, "a recipe")
     try:
-        record = dict(json.loads((folder / RECIPE).read_bytes()))
+        record = dict(content)
         for part, file in _IMAGES.items():
             if record.get(part) == file:
                 record[part] = read_mean(folder / file)
         net.recipe = recipe_for(net, net.feeds[0], **record)
-    except (ValueError, TypeError) as error:
+    except (HybridnetError, ValueError, TypeError) as error:
         raise ModelError(f"{folder / RECIPE}: {error}") from None
-    lines = filter(None, read_lines(folder / CLASSES))
-    try:
-        net.class_names = [json.loads(line) if line[0] == '"' else line for line in lines]
-    except json.JSONDecodeError as error:
-        raise ModelError(f"{folder / CLASSES}: {error.doc} is not a JSON string") from None
+    net.class_names = read_class_names(folder / CLASSES)

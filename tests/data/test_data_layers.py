@@ -236,7 +236,7 @@ def test_hdf5_files_must_agree():
 
 
 def test_hdf5_output_keeps_every_pass():
-    Path("out.h5").write_text("from an earlier run")
+    shutil.copy("a.h5", "out.h5")  # From an earlier run.
     sink = """layer { name: "sink" type: "HDF5Output" bottom: "data" bottom: "label"
                       hdf5_output_param { file_name: "out.h5" } }"""
     net = net_of(source("Data") + sink)

@@ -290,8 +290,8 @@ def test_ctrl_c_keeps_what_has_been_learnt(photos, monkeypatch):
 
 
 def test_the_plot_has_every_epoch_and_keeps_names_as_text():
-    Path("photos").rename("<a> & b")
-    assert finetune(source="<a> & b") == 0
+    Path("photos").rename("<a> & b\uffff")
+    assert finetune(source="<a> & b\uffff") == 0
     plot = ElementTree.parse("finetuned/training.svg")
-    assert plot.find(".//{*}text").text == "<a> & b"
+    assert plot.find(".//{*}text").text == r"<a> & b\uffff"
     assert [len(x.get("points").split()) for x in plot.findall(".//{*}polyline")] == [8] * 4
