@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hybridnet.errors import HybridnetError
-from hybridnet.formats.atomic import make_draft_folder
+from hybridnet.formats.atomic import draft_folder
 from hybridnet.zoo import folder
 
 PLOT = "training.svg"
@@ -34,26 +34,24 @@ def check_output(output: Path, overwrite: bool) -> None:
         raise HybridnetError(
             f"{output} is a mount point or the working folder; choose a folder inside it"
         )
-    make_draft_folder(output, parents=True).rmdir()
+    with draft_folder(output, parents=True):
+        pass
 
 
 @contextmanager
 def replacing(output: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes ``output`` once the block has ended without an error."""
-    target, draft = output.resolve(), make_draft_folder(output, parents=True)
-    try:
+    target = output.resolve()
+    with draft_folder(output, parents=True) as draft:
         yield draft
         for path in draft.iterdir():
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
-    except BaseException:
-        shutil.rmtree(draft)
-        raise
-    if not target.exists():
+        if not target.exists():
+            draft.rename(target)
+            return
+        old = target.rename(draft.with_suffix(".old"))
         draft.rename(target)
-        return
-    old = target.rename(draft.with_suffix(".old"))
-    draft.rename(target)
     for path in old.iterdir():
         if path.name not in _OWN_FILES:  # Someone put it there during training.
             path.rename(target / path.name)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import threading
 import weakref
 from collections import Counter
@@ -15,7 +14,8 @@ from google.protobuf.message import DecodeError
 
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
-from hybridnet.formats.atomic import make_draft_folder
+from hybridnet.formats.atomic import draft_folder
+from hybridnet.formats.lookalikes import refuse_failed_download
 from hybridnet.formats.names import quote
 
 _LONGEST_KEY = 511
@@ -29,8 +29,13 @@ _opening = threading.RLock()  # The collector may release a reader at any time.
 
 
 class Record(NamedTuple):
-    place: str  # The database and the key, for messages.
+    database: Path
+    key: bytes
     content: bytes
+
+    @property
+    def place(self) -> str:
+        return f"{self.database}, record {quote(self.key.decode(errors='replace'))}"
 
     def parse(self) -> schema.Message:
         try:
@@ -73,20 +78,17 @@ class Database:
             for _ in range(index - position):
                 cursor.next()
             self._bookmark = index, cursor.key()
-            return self._record(*cursor.item())
+            return Record(self.path, *cursor.item())
 
-    def scan(self, backwards: bool = False) -> Iterator[Record]:
+    def scan(self) -> Iterator[Record]:
         with self._cursor() as cursor:
-            for key, content in cursor.iterprev() if backwards else cursor.iternext():
-                yield self._record(key, content)
+            for key, content in cursor:
+                yield Record(self.path, key, content)
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
         with _reworded(self.path), self._environment.begin() as transaction:
             yield transaction.cursor()
-
-    def _record(self, key: bytes, content: bytes) -> Record:
-        return Record(f"{self.path}, record {quote(key.decode(errors='replace'))}", content)
 
 
 class DatabaseWriter:
@@ -123,17 +125,15 @@ def create_database(path: Path) -> Iterator[DatabaseWriter]:
 
     if os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, "Already exists; remove it first", str(path))
-    draft = make_draft_folder(path)
     try:
-        with closing(lmdb.open(str(draft), lock=False)) as environment:
-            writer = DatabaseWriter(environment)
-            yield writer
-            writer.commit()
-        draft.rename(path)
+        with draft_folder(path) as draft:
+            with closing(lmdb.open(str(draft), lock=False)) as environment:
+                writer = DatabaseWriter(environment)
+                yield writer
+                writer.commit()
+            draft.rename(path)
     except lmdb.Error as error:
         raise OSError(errno.EIO, f"Cannot be written ({error})", str(path)) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _shared_environment(path: Path, reader: Database) -> Any:
@@ -144,6 +144,7 @@ def _shared_environment(path: Path, reader: Database) -> Any:
     file = path / "data.mdb" if path.is_dir() else path
     if not file.exists():
         raise FileNotFoundError(errno.ENOENT, "No such database", str(path))
+    refuse_failed_download(file)
     status = file.stat()
     identity = status.st_dev, status.st_ino
     with _opening:

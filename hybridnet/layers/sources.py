@@ -173,6 +173,6 @@ def check_labels(
     if is_wrong.any():
         first = np.unravel_index(is_wrong.argmax(), labels.shape)
         raise ModelError(
-            f"{place_of(int(first[0]))}: the label {labels[first]:g} is out of range. The net has "
-            f"{classes} classes, so labels run from 0 to {classes - 1}."
+            f"{place_of(int(first[0]))}: the label {labels[first]:.10g} is out of range. The net "
+            f"has {classes} classes, so labels run from 0 to {classes - 1}."
         )

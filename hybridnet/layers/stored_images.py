@@ -1,26 +1,30 @@
 """Images and labels from a database or a list."""
 
 import functools
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.formats import schema
-from hybridnet.formats.database import Database, Record, require_lmdb
+from hybridnet.formats.database import Database, require_lmdb
 from hybridnet.formats.datum import datum_pixels, image_pixels
 from hybridnet.formats.image_list import locate
 from hybridnet.formats.labelled_list import LabelledList
+from hybridnet.formats.names import one_line
 from hybridnet.formats.sources import forced_color, image_shape, new_size
+from hybridnet.glog import log
 from hybridnet.layers.prefetch import Batch, Loader, PrefetchingSource, epoch_order, random_for
 from hybridnet.layers.registry import register_layer
 from hybridnet.layers.sources import check_labels
 from hybridnet.layers.transform import Transform
 from hybridnet.tensor import Shape
 
-_PREFLIGHT_BYTES = 32 << 20  # From each end of a database, since many are sorted by class.
+_MOST_BATCHES_AHEAD = 64
+_MANY_RECORDS = 10_000  # Reading more takes long enough to say so.
 
 
 class Sample(NamedTuple):
@@ -58,7 +62,7 @@ class Data(StoredImages):
 
     @property
     def batches_ahead(self) -> int:
-        return max(int(self.param.prefetch), 1)
+        return min(max(int(self.param.prefetch), 1), _MOST_BATCHES_AHEAD)
 
     def open(self) -> Loader:
         require_lmdb(schema.DataParameter.DB.Name(self.param.backend))
@@ -73,9 +77,18 @@ class Data(StoredImages):
 
     def check_labels(self, classes: int, ignored: int | None) -> None:
         database = Database(self.source)
-        records = (x for backwards in (False, True) for x in _head(database.scan(backwards)))
-        places, labels = zip(*((x.place, x.parse().label) for x in records), strict=True)
-        check_labels(labels, classes, ignored, places.__getitem__)
+        name, count = one_line(str(self.source)), len(database)
+        if count > _MANY_RECORDS:
+            log(f"Checking the labels of the {count} records in {name}")
+        labels = np.fromiter((record.parse().label for record in database.scan()), np.int64)
+        check_labels(labels, classes, ignored, lambda index: database[index].place)
+        # Some nets do read each class from a database of its own, so this is no error.
+        if count > 1 and classes > 1 and self.phase == schema.TRAIN and not labels.any():
+            warnings.warn(
+                f"Every label in {name} is 0, so there is nothing to learn. Caffe's "
+                "convert_imageset writes 0 for a label that is a word, or missing.",
+                stacklevel=2,
+            )
 
 
 @register_layer("ImageData")
@@ -119,11 +132,3 @@ def _loader(
         return transform(images, random_for(seed, "transform"), first), labels
 
     return load
-
-
-def _head(records: Iterable[Record]) -> Iterator[Record]:
-    budget = _PREFLIGHT_BYTES
-    for record in records:
-        yield record
-        if (budget := budget - len(record.content)) < 0:
-            return

@@ -117,6 +117,7 @@ def test_a_kill_during_a_snapshot_loses_nothing(file_number):
     assert killed.returncode == -signal.SIGKILL
     (latest,) = Path().glob("*.solverstate")
     (resumed := solver(**RUN)).solve(latest)
+    assert not list(Path().glob(".*.part"))
     np.testing.assert_array_equal(weights_of(resumed), unbroken())
 
 
