@@ -80,9 +80,12 @@ class Extractor:
     ) -> None:
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise HybridnetError(f"the batch size must be 1 or more, not {batch_size!r}")
-        _check_weights(net)
+        if problem := net._parameters.diverged():
+            raise ModelError(f"{' and '.join(map(str, net.weights_paths)) or 'the net'}: {problem}")
         self.net = net
         self.tap = find_tap(net, layer, end)
+        # Not the tap's layer, whose name an earlier layer may have too.
+        self._end = end if layer is None or layer in net.blobs else layer
         self.recipe = recipe_for(net, self.tap.feed, **preprocessing)
         calibrated_for = net.calibration and net.calibration.pixels
         if calibrated_for and calibrated_for != self.recipe.record_of_values():
@@ -110,8 +113,8 @@ class Extractor:
 
     def run(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return the (N, D) rows for a batch that is already preprocessed."""
-        feed, blob, after = self.tap
-        values = self.net.run({feed: inputs}, outputs=[blob], end=after)[blob]
+        feed, blob, _ = self.tap
+        values = self.net.run({feed: inputs}, outputs=[blob], end=self._end)[blob]
         if values.shape[:1] != (len(inputs),) or self.row_shape not in (None, values.shape[1:]):
             raise ShapeError(
                 f"blob {blob!r} has no row of a fixed size for each image: "
@@ -159,14 +162,6 @@ class Extractor:
             return name, self.recipe.apply(image)
         except ImageError as error:
             return name, ImageError(f"{name}: {error}")
-
-
-def _check_weights(net: Net) -> None:
-    """Max pooling drops NaN, so a diverged snapshot can give features that look finite."""
-    for name, blobs in net.params.items():
-        if not all(np.isfinite(blob.read()).all() for blob in blobs):
-            source = " and ".join(map(str, net.weights_paths)) or "the net"
-            raise ModelError(f"{source}: layer {name!r} has NaN or infinite weights")
 
 
 def _is_one_picture(images: object) -> bool:

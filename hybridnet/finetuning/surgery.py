@@ -20,7 +20,7 @@ class Surgery:
         weighted = [index for index, layer in enumerate(layers) if layer.type in WEIGHTED]
         if not weighted:
             raise ModelError("the model has no InnerProduct or Convolution layer to replace")
-        self._name = net.name
+        self._net = net
         self._old_head = layers[weighted[-1]]
         self.features = str(self._old_head.bottom[0])  # The blob that the last layer reads.
         body = layers_behind(layers[: weighted[-1]], self.features)
@@ -38,8 +38,16 @@ class Surgery:
         )
         return definition
 
+    def copy_body(self, target: Net) -> None:
+        """Copy the weights of every layer but the new one: in order, since names may repeat."""
+        body, old = set(map(id, self._body)), self._net
+        kept = [x for spec, x in zip(old.layer_specs, old.layers, strict=True) if id(spec) in body]
+        blobs = (blob for layer in target.layers for blob in layer.blobs)
+        for trained, blob in zip((x for layer in kept for x in layer.blobs), blobs, strict=False):
+            blob.assign(trained.read())
+
     def _scoring(self, inputs: dict[str, Shape], classes: int) -> schema.Message:
-        definition = schema.NetParameter(name=self._name)
+        definition = schema.NetParameter(name=self._net.name)
         source = definition.layer.add(name="finetuned_input", type="Input", top=list(inputs))
         for shape in inputs.values():
             source.input_param.shape.add(dim=shape)
@@ -80,11 +88,3 @@ class Surgery:
         mean = LayerParameter(name="class_means", type="Pooling", bottom=head.top, top=[SCORES])
         mean.pooling_param.pool, mean.pooling_param.global_pooling = mean.pooling_param.AVE, True
         return [head, mean]
-
-
-def copy_body(source: Net, target: Net) -> None:
-    """Copy the weights of every layer but the new one."""
-    for name, blobs in target.params.items():
-        if name != SCORES:
-            for blob, trained in zip(blobs, source.params[name], strict=True):
-                blob.assign(trained.read())

@@ -12,7 +12,7 @@ from hybridnet.errors import TrainingError
 from hybridnet.features import Extractor
 from hybridnet.finetuning.dataset import Example
 from hybridnet.finetuning.settings import Settings
-from hybridnet.finetuning.surgery import LABELS, SCORES, Surgery, copy_body
+from hybridnet.finetuning.surgery import LABELS, SCORES, Surgery
 from hybridnet.formats import schema
 from hybridnet.layers.prefetch import epoch_order, random_for
 from hybridnet.net import Net
@@ -49,7 +49,7 @@ class Trainer:
             random_seed=settings.seed,
         )
         self._solver = Solver(param, old.device, old.threads, old.precision)
-        copy_body(old, self._solver.net)
+        surgery.copy_body(self._solver.net)
 
         self.definition = surgery.deploy(self._feed, image, len(classes))
         self.net = Net(
@@ -83,14 +83,12 @@ class Trainer:
                 yield marks(self._extractor.run(images), labels)
 
     def copy_weights(self) -> list[Floats]:
-        weights = [blob.get() for blobs in self.net.params.values() for blob in blobs]
-        # Max pooling drops NaN, so the loss alone may not tell.
-        if not all(np.isfinite(values).all() for values in weights):
-            raise TrainingError("the weights are not finite")
-        return weights
+        if problem := self.net._parameters.diverged():
+            raise TrainingError(problem)
+        return [blob.get() for layer in self.net.layers for blob in layer.blobs]
 
     def restore_weights(self, weights: Sequence[Floats]) -> None:
-        blobs = (blob for blobs in self.net.params.values() for blob in blobs)
+        blobs = (blob for layer in self.net.layers for blob in layer.blobs)
         for blob, values in zip(blobs, weights, strict=True):
             blob.assign(values)
 

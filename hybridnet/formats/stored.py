@@ -11,6 +11,7 @@ from hybridnet.formats import schema
 
 # What the writers take: each LayerParameter with its arrays.
 LayerWeights: TypeAlias = Iterable[tuple[schema.Message, Sequence[NDArray[Any]]]]
+LayerDiffs: TypeAlias = Sequence[Sequence[NDArray[Any]]]  # For the same layers, or for none.
 
 
 @dataclass(frozen=True, eq=False)

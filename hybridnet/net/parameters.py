@@ -1,9 +1,11 @@
 """Giving layers their weights, and refusing to run a layer that the files left without any."""
 
-import itertools
+import copy
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,12 +13,16 @@ from hybridnet.blob import Blob
 from hybridnet.errors import ModelError, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import blob_from_proto, read_weights
+from hybridnet.formats.names import one_line
 from hybridnet.formats.stored import StoredBlob, StoredLayer
+from hybridnet.glog import log
 from hybridnet.host_memory import Array
 from hybridnet.layers import Layer
 from hybridnet.layers.fillers import Filler
 from hybridnet.net.structure import Structure
 from hybridnet.storage import Storage
+
+_Source = TypeVar("_Source", Layer, StoredLayer)
 
 
 class Parameters:
@@ -30,9 +36,8 @@ class Parameters:
         # The weights that, as far as is known, still hold their initial values.
         self._unfilled: dict[Storage, Filler] = {}
         for layer in self._layers:
-            if (
-                layer.fillers and layer.fillers[0].spec.type != "bilinear"
-            ):  # That one is meant to be final.
+            # A bilinear filler is meant to be final.
+            if layer.fillers and layer.fillers[0].spec.type != "bilinear":
                 self._unfilled.setdefault(layer.blobs[0].storage, layer.fillers[0])
         for layer in self._layers:
             if layer.spec.blobs:
@@ -44,14 +49,21 @@ class Parameters:
     def load(self, path: str | os.PathLike[str]) -> None:
         """Copy weights to the layers of the same names: all of them or, on any error, none."""
         self._files.append(os.fspath(path))
+        if not self._layers:  # What such a net saves has no weights either.
+            Path(path).stat()
+            return
         stored = read_weights(path)
         try:
-            matches = _match(self._structure.layers, stored)
+            matches = _match(self._layers, stored)
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from None
         self._stored_names.update(layer.name for layer in stored)
         for match in matches:
             self._fill(*match)
+        if self._is_strict:
+            self._mark_zeros()
+        elif fresh := self.unfilled():
+            log(one_line(f"{path} has no weights for {fresh}, so fillers give the first values."))
 
     def take(self, weights: Mapping[str, Sequence[Array]]) -> None:
         """Copy in the arrays that came with the definition, by the name of their layer."""
@@ -61,9 +73,7 @@ class Parameters:
     def share_with(self, other: "Parameters") -> None:
         """Use the very weights of another net's layers of the same names. Diffs stay apart."""
         theirs: dict[Storage, Storage] = {}
-        for layer, twin in itertools.product(self._layers, other._layers):
-            if layer.name != twin.name:
-                continue
+        for layer, twin in _by_name(self._layers, other._layers, "the other net"):
             shapes = [[blob.shape for blob in x.blobs] for x in (layer, twin)]
             if shapes[0] != shapes[1]:
                 raise ModelError(
@@ -75,6 +85,22 @@ class Parameters:
             )
         for blob in (blob for layer in self._layers for blob in layer.blobs):
             blob.storage = theirs.get(blob.storage, blob.storage)
+        if other._is_strict and other._files:  # What that net may not run, nor may this one.
+            for storage in other._unfilled.keys() & theirs.values():
+                self._unfilled[storage] = other._unfilled[storage]
+                self._files += [file for file in other._files if file not in self._files]
+
+    def unfilled(self) -> str:
+        """Name the layers that still hold their initial values, if there are any."""
+        layers = [layer for layer in self._layers if self._is_unfilled(layer)]
+        return _listed(layers) if layers else ""
+
+    def diverged(self) -> str:
+        """Name a layer whose weights are not finite. Max pooling drops NaN, so no blob may tell."""
+        for layer in self._layers:
+            if not all(np.isfinite(blob.read()).all() for blob in layer.blobs):
+                return f"layer {layer.name!r} has NaN or infinite weights"
+        return ""
 
     def check_filled(self, layers: Iterable[Layer]) -> None:
         if complaint := self.complaint_about(layers):
@@ -89,7 +115,7 @@ class Parameters:
         return (
             f"{' and '.join(self._files)} gave no weights to {_listed(missing)}, so the results "
             f"would be meaningless.{did_you_mean(missing[0].name, unused)} Load a file that has "
-            "them, or write them through net.params."
+            "them, or write them through net.params (to keep a filler's values, with blob.set)."
         )
 
     def _is_unfilled(self, layer: Layer) -> bool:
@@ -98,6 +124,14 @@ class Parameters:
         if storage in self._unfilled and not _holds(layer.blobs[0], self._unfilled[storage]):
             self._unfilled.pop(storage, None)
         return storage in self._unfilled
+
+    def _mark_zeros(self) -> None:
+        """Turn the zeros that fillers would give into -0, so that writing zeros can be noticed."""
+        for storage, filler in self._unfilled.items():
+            is_zero = filler.spec.type == "constant" and not filler.spec.value
+            if is_zero and storage.pending is filler:
+                storage.pending = self._unfilled[storage] = marked = copy.copy(filler)
+                marked.spec = schema.FillerParameter(value=-0.0)
 
     def _fill(self, layer: Layer, stored: Sequence[StoredBlob | None]) -> None:
         for blob, source in zip(layer.blobs, stored, strict=False):
@@ -124,43 +158,49 @@ class Parameters:
 def _holds(blob: Blob, filler: Filler) -> bool:
     if blob.storage.pending is filler:
         return True
-    return not blob.storage.was_set and np.array_equal(blob.read().ravel(), filler().ravel())
+    return not blob.storage.was_set and blob.read().tobytes() == filler().tobytes()
+
+
+def _by_name(
+    layers: Sequence[Layer], sources: Sequence[_Source], holder: str
+) -> Iterator[tuple[Layer, _Source]]:
+    """Pair layers with the sources of their weights by name; several of one name, in order."""
+    ours, theirs = _namesakes(layers), _namesakes(sources)
+    if ours and theirs and not ours.keys() & theirs:
+        raise ModelError(
+            f"no layer of the net has weights in {holder}, which has {_listed(sources)}; the "
+            f"net has {_listed(layers)}."
+        )
+    for name, group in ours.items():
+        if len(twins := theirs.get(name, [])) not in (0, len(group)):
+            raise ModelError(
+                f"{holder} has {len(twins)} layer(s) named {name!r} and the net has "
+                f"{len(group)}, so they cannot be matched."
+            )
+        yield from zip(group, twins, strict=False)
+
+
+def _namesakes(layers: Sequence[_Source]) -> dict[str, list[_Source]]:
+    groups = defaultdict(list)
+    for layer in layers:
+        groups[layer.name].append(layer)
+    return groups
 
 
 def _match(
     layers: Sequence[Layer], stored: Sequence[StoredLayer]
 ) -> list[tuple[Layer, list[StoredBlob | None]]]:
-    """Pair layers with stored weights by name; several of one name, in order."""
-    by_name: defaultdict[str, list[StoredLayer]] = defaultdict(list)
-    for entry in stored:
-        by_name[entry.name].append(entry)
-    namesakes: defaultdict[str, list[Layer]] = defaultdict(list)
-    for layer in layers:
-        if layer.blobs:
-            namesakes[layer.name].append(layer)
-
     owners = {blob.storage: layer for layer in reversed(layers) for blob in layer.blobs}
     matches = []
-    for name, group in namesakes.items():
-        if len(entries := by_name.get(name, [])) not in (0, len(group)):
+    for layer, entry in _by_name(layers, stored, "this file"):
+        borrowed = [i for i, x in enumerate(layer.blobs) if owners[x.storage] is not layer]
+        try:
+            _check_fit(layer, entry.blobs, borrowed)
+        except ModelError as error:
             raise ModelError(
-                f"the file has {len(entries)} layer(s) named {name!r} and the net has "
-                f"{len(group)}, so they cannot be matched."
-            )
-        for layer, entry in zip(group, entries, strict=False):
-            try:
-                borrowed = [i for i, x in enumerate(layer.blobs) if owners[x.storage] is not layer]
-                _check_fit(layer, entry.blobs, borrowed)
-            except ModelError as error:
-                raise ModelError(
-                    f"layer {name!r}: {error} To start this layer afresh, rename it."
-                ) from None
-            matches.append((layer, entry.blobs))
-    if namesakes and not matches:
-        raise ModelError(
-            f"no layer of the net has weights in this file. The file has {_listed(stored)}; the "
-            f"net has {_listed([group[0] for group in namesakes.values()])}."
-        )
+                f"layer {layer.name!r}: {error} To start this layer afresh, rename it."
+            ) from None
+        matches.append((layer, entry.blobs))
     return matches
 
 
@@ -182,7 +222,7 @@ def _check_fit(
             )
 
 
-def _listed(layers: Sequence[Layer | StoredLayer], most: int = 8) -> str:
+def _listed(layers: Sequence[Layer | StoredLayer], most: int = 20) -> str:
     names = ", ".join(repr(layer.name) for layer in layers[:most])
     more = f" and {len(layers) - most} more" if len(layers) > most else ""
     return f"layer{'s' * (len(layers) > 1)} {names}{more}"

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from hybridnet.errors import HybridnetError, ModelError
+from hybridnet.errors import HybridnetError, ModelError, TrainingError
 from hybridnet.formats import schema
 from hybridnet.formats.image_list import locate
 from hybridnet.formats.names import one_line
@@ -22,6 +22,7 @@ from hybridnet.layers.fillers import set_random_seed
 from hybridnet.net import Net
 from hybridnet.net.trainable import Trainable
 from hybridnet.plan import Target
+from hybridnet.solver import debug_info
 from hybridnet.solver.nets import check_sources, device_of, nets_for_testing, training_net
 from hybridnet.solver.optimiser import Optimiser
 from hybridnet.solver.passes import run_passes
@@ -79,7 +80,7 @@ class Solver:
         self._optimiser = Optimiser(param, self._nets[0].learnables())
         self._snapshots = Snapshots(param, path, self._nets, self._optimiser.history)
         if param.snapshot and self._is_root:
-            self._snapshots.check_folder()
+            self._snapshots.check_writable()
         for net in self._nets:
             net.check_labels()
 
@@ -124,11 +125,13 @@ class Solver:
         if not param.HasField("max_iter"):
             raise ModelError("solve needs a max_iter in the solver file.")
         if self._is_root:
-            self._snapshots.check_folder()  # A stop may ask for a snapshot at any time.
+            self._snapshots.check_writable()  # A stop may ask for a snapshot at any time.
+        for net in self.test_nets if param.test_interval else ():
+            net._parameters.check_filled(net._structure.layers)
         log(f"Solving {one_line(self.net.name)}")
         log(f"Learning Rate Policy: {param.lr_policy}")
         if resume_file is not None:
-            log(f"Restoring previous solver status from {resume_file}")
+            log(f"Restoring previous solver status from {one_line(str(resume_file))}")
             self.restore(resume_file)
         self.step(param.max_iter - self.iter)
         if self.was_stopped:
@@ -220,8 +223,16 @@ class Solver:
         self._clear_diffs()
         for on_start, _ in self._callbacks:
             on_start()
-        self._losses.append(self._run_passes())
+        try:
+            self._losses.append(self._run_passes())
+        except TrainingError:
+            if self.param.debug_info:  # It shows the layer where the values left their range.
+                debug_info.log_forward(self.net)
+            raise
         if self._is_due(self.param.display):
+            if self.param.debug_info:
+                debug_info.log_forward(self.net)
+                debug_info.log_backward(self.net)
             self._display()
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()

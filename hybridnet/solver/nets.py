@@ -9,6 +9,7 @@ from hybridnet.errors import DeviceError, ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.image_list import locate
 from hybridnet.formats.prototxt import read_definition
+from hybridnet.glog import log
 from hybridnet.net import Net
 from hybridnet.net.trainable import Trainable
 
@@ -58,6 +59,8 @@ def nets_for_testing(
         for file in weights if net.params.keys() - trained.net.params.keys() else ():
             net.copy_from(file)
         net.share_with(trained.net)
+        if own := net._parameters.unfilled():
+            log(f"Test net (#{len(nets) - 1}) gets no weights from the training net for {own}.")
     return nets
 
 

@@ -1,5 +1,6 @@
 """Saving a run, and taking it up again."""
 
+import functools
 import json
 import os
 import tempfile
@@ -7,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hybridnet.errors import ModelError, TrainingError
 from hybridnet.formats import schema
+from hybridnet.formats.caffemodel import write_weights
+from hybridnet.formats.hdf5_weights import write_hdf5_weights
+from hybridnet.formats.names import one_line
 from hybridnet.formats.solver_state import (
     SolverState,
     read_solver_state,
@@ -19,6 +21,7 @@ from hybridnet.formats.solver_state import (
 )
 from hybridnet.glog import log
 from hybridnet.layers.fillers import pass_generator
+from hybridnet.limits import MODEL_BYTES
 from hybridnet.net.trainable import Trainable
 from hybridnet.solver.rates import drops_so_far
 from hybridnet.tensor import Tensor
@@ -44,7 +47,13 @@ class Snapshots:
             return str(Path(prefix, self._solver_stem.name))
         return prefix or str(self._solver_stem)
 
-    def check_folder(self) -> None:
+    def check_writable(self) -> None:
+        is_binary = self._param.snapshot_format != self._param.HDF5
+        if is_binary and 4 * sum(tensor.size for tensor in self._history) > MODEL_BYTES:
+            raise ModelError(
+                "A snapshot would exceed the 2 GiB that a binary one can hold. Set "
+                "snapshot_format: HDF5."
+            )
         folder = Path(f"{self._prefix}_").parent
         try:
             tempfile.TemporaryFile(dir=folder).close()
@@ -58,12 +67,11 @@ class Snapshots:
         ``followers`` has the progress of each replica but the root.
         """
         net, param = self._nets[0].net, self._param
-        for name, blobs in net.params.items():
-            if not all(np.isfinite(blob.read()).all() for blob in blobs):
-                raise TrainingError(
-                    f"At iteration {iteration}, layer {name!r} has NaN or infinite weights, so no "
-                    "snapshot was written. Lower base_lr, or set clip_gradients."
-                )
+        if problem := net._parameters.diverged():
+            raise TrainingError(
+                f"At iteration {iteration}, {problem}, so no snapshot was written. Lower base_lr, "
+                "or set clip_gradients."
+            )
         is_hdf5 = param.snapshot_format == param.HDF5
         kind, ending = ("HDF5", ".h5") if is_hdf5 else ("binary proto", "")
         weights, state = (
@@ -71,9 +79,12 @@ class Snapshots:
         )
         if Path(state).resolve() != self._own_state:
             Path(state).unlink(missing_ok=True)  # Another run's must not get this run's weights.
-        log(f"Snapshotting to {kind} file {weights}")
-        (net.save_hdf5 if is_hdf5 else net.save)(weights)
-        log(f"Snapshotting solver state to {kind} file {state}")
+        log(f"Snapshotting to {kind} file {one_line(weights)}")
+        layers = net.layers if param.snapshot_diff else []
+        diffs = [[blob.gradient.read() for blob in layer.blobs] for layer in layers]
+        write_net = write_hdf5_weights if is_hdf5 else write_weights
+        net._save(functools.partial(write_net, diffs=diffs), weights)
+        log(f"Snapshotting solver state to {kind} file {one_line(state)}")
         progress = self.progress() | {"type": param.type, "followers": list(followers)}
         history = [tensor.read() for tensor in self._history]
         write = write_hdf5_solver_state if is_hdf5 else write_solver_state
