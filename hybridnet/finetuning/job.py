@@ -1,7 +1,6 @@
 """The whole job: check the input, train, and keep the best epoch."""
 
 import json
-import os
 import sys
 import warnings
 from contextlib import closing
@@ -21,11 +20,10 @@ from hybridnet.finetuning.settings import Settings
 from hybridnet.finetuning.surgery import Surgery
 from hybridnet.finetuning.trainer import Floats, Trainer
 from hybridnet.net import Net
+from hybridnet.net.interface import FilePath
 from hybridnet.preprocess import Preprocessing
 from hybridnet.zoo import load
 from hybridnet.zoo.folder import WEIGHTS, write_model
-
-FilePath = str | os.PathLike[str]
 
 
 class Result(NamedTuple):

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,12 @@ def datum_pixels(datum: schema.Message, place: str, is_color: bool | None = None
     content, shape = datum.data, (datum.channels, datum.height, datum.width)
     check_pixels(shape[1:], place)
     values = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
-    if values.size != math.prod(shape) or min(shape) < 0:
+    return shaped(values, shape, place)
+
+
+def shaped(values: NDArray[Any], shape: Sequence[int], place: str) -> NDArray[Any]:
+    """Give a message's values the shape that it claims for them."""
+    if values.size != math.prod(shape) or min(shape, default=0) < 0:
         raise ShapeError(f"{place} has {values.size} values, which do not fit the shape {shape}.")
     return values.reshape(shape)
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from hybridnet.formats.parse_errors import explain
 from hybridnet.formats.text import read_whole
 from hybridnet.formats.upgrade import upgrade
 from hybridnet.formats.v0 import V0Error
+from hybridnet.limits import LAYERS
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,9 @@ def _read_text(path: Path) -> str:
 
 def _parse(text: str, path: Path | None) -> tuple[schema.Message, list[int]]:
     """Return the NetParameter and the line of each of its layers."""
+    # Counted first, since a layer takes a hundred times the memory of the shortest text for one.
+    if text.count("layer") > LAYERS and _count_layers(text) > LAYERS:
+        raise ModelError(f"{_place(path)}: it is over the limit of {LAYERS:,} layers.")
     net = schema.NetParameter()
     current, v1 = net.layer, net.layers
     layer_lines: list[int] = []
@@ -116,6 +121,10 @@ def _parse(text: str, path: Path | None) -> tuple[schema.Message, list[int]]:
     except text_format.ParseError as error:
         raise ModelError(f"{_place(path, error.GetLine())}: {explain(error, text)}") from None
     return net, layer_lines
+
+
+def _count_layers(text: str) -> int:
+    return sum(1 for _ in re.finditer(r"\blayers?[\s:]*[{<]", text))
 
 
 def _likeness(a: schema.Message, b: schema.Message) -> int:

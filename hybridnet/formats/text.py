@@ -18,10 +18,12 @@ _LONGEST_LINE = 2**17  # Of a list. It is also the longest cell that the csv mod
 def read_whole(file: io.BufferedReader) -> bytes:
     """Return the content of a file that is parsed in one piece."""
     _check_size(file, TEXT_BYTES)
-    content = file.read(TEXT_BYTES + 1)
-    if len(content) > TEXT_BYTES:  # A pipe has no size.
-        raise _too_large(file, TEXT_BYTES)
-    return content
+    content = bytearray()
+    while chunk := file.read1():
+        content += chunk
+        if len(content) > TEXT_BYTES:  # A pipe has no size.
+            raise _too_large(file, TEXT_BYTES)
+    return bytes(content)
 
 
 def read_json(path: str | os.PathLike[str], what: str) -> Any:

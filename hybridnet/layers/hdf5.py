@@ -45,7 +45,7 @@ class HDF5Data(PrefetchingSource):
         return _Rows(self._files, counts, self.top_names, self.param.shuffle, self.shapes).load
 
     def preflight(self, classes: Mapping[str, int], ignored: Mapping[str, int]) -> None:
-        self.open()
+        self.checked_loader()
         for top in classes.keys() & self.top_names:
             for path in self._files:
                 (labels,) = hdf5_data.read_arrays(path, [top])

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.blob import Blob
-from hybridnet.host_memory import Array
+from hybridnet.host_memory import Array, aligned_empty
 from hybridnet.layers.fillers import pass_generator
 from hybridnet.layers.shares import solver_count, solver_rank
 from hybridnet.layers.sources import Source
@@ -67,6 +67,11 @@ class PrefetchingSource(Source):
     def open(self) -> Loader:
         """Check the files, and return what reads them."""
 
+    def checked_loader(self) -> Loader:
+        for shape in self.shapes:
+            aligned_empty(shape)  # A batch that no memory holds is refused before it is read.
+        return self.open()
+
     @property
     def batches_ahead(self) -> int:
         return _BATCHES_AHEAD
@@ -84,7 +89,7 @@ class PrefetchingSource(Source):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         # A thread does not follow its process through a fork.
         if self._prefetcher is None or self._prefetcher.process != os.getpid():
-            load = functools.partial(self.open(), self._seed)
+            load = functools.partial(self.checked_loader(), self._seed)
             positions = itertools.count(self._position + self._offset, self._stride)
             self._prefetcher = Prefetcher(load, positions, self.batches_ahead)
         loaded = self._prefetcher.take()

@@ -46,7 +46,8 @@ class StoredImages(PrefetchingSource, ABC):
         return [(batch, *image_shape(self.spec, self.model_path)), (batch,)]
 
     def preflight(self, classes: Mapping[str, int], ignored: Mapping[str, int]) -> None:
-        self.open()(self._seed, self._position)  # Sizes that do not fit show in the first batch.
+        # Sizes that do not fit show in the first batch.
+        self.checked_loader()(self._seed, self._position)
         for top in classes.keys() & self.top_names[1:]:
             self.check_labels(classes[top], ignored.get(top))
 

@@ -1,7 +1,6 @@
 """Arrays to and from BlobProto and Datum messages. As in pycaffe, floats come back as float64."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import stored_shape
-from hybridnet.formats.datum import datum_pixels, pixels_datum
+from hybridnet.formats.datum import datum_pixels, pixels_datum, shaped
 
 
 def blobproto_to_array(blob: schema.Message, return_diff: bool = False) -> NDArray[np.float64]:
     """Return a BlobProto's data, or its diff."""
     field = "diff" if return_diff else "data"
     values = np.array(getattr(blob, f"double_{field}") or getattr(blob, field), np.float64)
-    return _shaped(values, stored_shape(blob)[0], f"The BlobProto's {field}")
+    return shaped(values, stored_shape(blob)[0], f"The BlobProto's {field}")
 
 
 def array_to_blobproto(arr: ArrayLike, diff: ArrayLike | None = None) -> schema.Message:
@@ -59,9 +58,3 @@ def datum_to_array(datum: schema.Message) -> NDArray[Any]:
 
 def _floats(values: ArrayLike) -> Any:
     return np.asarray(values, np.float64).ravel().tolist()
-
-
-def _shaped(values: NDArray[Any], shape: Sequence[int], owner: str) -> NDArray[Any]:
-    if values.size != math.prod(shape) or min(shape, default=0) < 0:
-        raise ShapeError(f"{owner} has {values.size} values, which do not fit the shape {shape}.")
-    return values.reshape(shape)

@@ -7,12 +7,8 @@ from hybridnet.formats import schema
 from hybridnet.primitives.descent import METHODS
 from hybridnet.solver.rates import POLICIES
 
-_AT_LEAST = {
-    **dict.fromkeys(
-        ["base_lr", "display", "max_iter", "snapshot", "test_interval", "weight_decay"], 0
-    ),
-    **dict.fromkeys(["average_loss", "iter_size"], 1),
-}
+_NOT_NEGATIVE = ("base_lr", "display", "max_iter", "snapshot", "test_interval", "weight_decay")
+_AT_LEAST = dict.fromkeys(_NOT_NEGATIVE, 0) | {"average_loss": 1, "iter_size": 1}
 
 
 def _check(condition: object, message: str) -> None:
@@ -43,11 +39,8 @@ def settle(param: schema.Message, method: str | None) -> None:
     _check(param.HasField("base_lr"), "base_lr must be set.")
     for field, value in param.ListFields():
         _check(not isinstance(value, float) or math.isfinite(value), f"{field.name} is {value}.")
-        if field.name in _AT_LEAST:
-            _check(
-                value >= _AT_LEAST[field.name],
-                f"{field.name} must be {_AT_LEAST[field.name]} or more.",
-            )
+        if (least := _AT_LEAST.get(field.name)) is not None:
+            _check(value >= least, f"{field.name} must be {least} or more.")
     for name in ("momentum", "momentum2", "rms_decay"):
         _check(0 <= getattr(param, name) < 1, f"{name} must be from 0 to below 1.")
     _check(

@@ -17,7 +17,7 @@ from hybridnet import limits
 from hybridnet.formats import schema
 from hybridnet.formats.images import read_image
 from hybridnet.formats.resize import resize_like_caffe
-from tests.data.data_sets import source
+from tests.data.data_sets import net_of, source
 
 SIDE = 2**14 + 1
 CAPPED = f"""
@@ -36,6 +36,7 @@ for call in (
     lambda: hn.get_solver("long.prototxt"),
     lambda: net.load_calibration("long.prototxt"),
     lambda: find_images(["long.txt"]),
+    lambda: hn.Net("many.prototxt"),
     lambda: hn.compute_features(net, ["huge.png"]),
     lambda: hn.compute_features(net, [array]),
     lambda: hn.io.load_image("huge.png"),
@@ -71,14 +72,22 @@ def write_png_claiming(name, side):
 def test_past_a_limit_the_refusal_is_clear_under_a_memory_cap():
     write_long("long.prototxt", limits.TEXT_BYTES + 1)
     write_long("long.txt", limits.LIST_BYTES + 1)
+    Path("many.prototxt").write_text("layer{}" * 5 * limits.LAYERS)
     write_png_claiming("huge.png", SIDE)
     layer = source("ImageData", f"new_height: {SIDE} new_width: {SIDE}", "crop_size: 4")
     Path("resizing.prototxt").write_text(layer)
     run = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    expected = [limits.TEXT_BYTES] * 3 + [limits.LIST_BYTES] + [limits.IMAGE_PIXELS] * 9
+    expected = [limits.TEXT_BYTES] * 3 + [limits.LIST_BYTES, limits.LAYERS]
+    expected += [limits.IMAGE_PIXELS] * 9
     for line, limit in zip(run.stdout.splitlines(), expected, strict=True):
         assert f"over the limit of {limit:,}" in line
+
+
+@pytest.mark.parametrize("kind", ["Data", "ImageData", "HDF5Data"])
+def test_a_batch_too_large_for_memory_is_refused_before_it_is_read(kind):
+    with pytest.raises(hn.ShapeError, match=r"'feed'.*(GiB|limit)"):
+        net_of(source(kind, batch=2**32 - 1)).forward()
 
 
 def test_a_list_that_is_one_endless_line_is_refused():
