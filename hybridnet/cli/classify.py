@@ -12,7 +12,7 @@ from hybridnet.cli.flags import net_options
 from hybridnet.cli.photos import find_photos, make_extractor
 from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.features.tap import class_scores
-from hybridnet.formats.image_list import read_lines
+from hybridnet.formats.image_list import read_class_names
 from hybridnet.formats.names import explain, one_line, quote
 from hybridnet.zoo import load
 
@@ -20,7 +20,7 @@ from hybridnet.zoo import load
 def run(args: Namespace) -> int:
     photos = find_photos(args)
     net = load(args.model, args.weights, **net_options(args))
-    names = [line for line in read_lines(args.labels) if line] if args.labels else net.class_names
+    names = read_class_names(args.labels) if args.labels else net.class_names
     blob, are_probabilities = class_scores(net)
     extractor = make_extractor(args, net, blob)
     status = 0

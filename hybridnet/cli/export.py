@@ -2,7 +2,6 @@
 
 import importlib.util
 import itertools
-import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from hybridnet.cli.flags import net_options
 from hybridnet.cli.table import print_table
 from hybridnet.errors import ModelError
-from hybridnet.formats.atomic import make_draft_folder
+from hybridnet.formats.atomic import draft_folder
 from hybridnet.formats.names import one_line
 from hybridnet.net import Net
 from hybridnet.onnx import export_onnx
@@ -31,8 +30,7 @@ def run(args: Namespace) -> int:
     sources = [Path(x).resolve() for x in (args.model, net.model_path, *net.weights_paths) if x]
     if target.is_dir() or target in sources:
         raise ModelError(f"{args.output} is a folder or the model's own file; choose another -o")
-    draft = make_draft_folder(Path(args.output))  # A file that fails the check replaces nothing.
-    try:
+    with draft_folder(Path(args.output)) as draft:  # A file that fails the check replaces nothing.
         exported = export_onnx(
             net, draft / target.name, args.outputs, free_sizes=not args.fixed_sizes
         )
@@ -43,8 +41,6 @@ def run(args: Namespace) -> int:
             print("Not checked: that needs ONNX Runtime (pip install onnxruntime).")
         for file in exported.files:
             file.replace(target.with_name(file.name))
-    finally:
-        shutil.rmtree(draft)
     beside = "".join(f", with its weights in {file.name}" for file in exported.files[:-1])
     print(one_line(f"Wrote {args.output}{beside}."))
     return 0

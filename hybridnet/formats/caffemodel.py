@@ -1,5 +1,6 @@
 """Reading and writing Caffe's binary files: weights (.caffemodel) and means (.binaryproto)."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from hybridnet.errors import ModelError
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_weights import read_hdf5_weights
-from hybridnet.formats.stored import LayerWeights, StoredBlob, StoredLayer
+from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 from hybridnet.formats.wire import as_field, parse_in_place
 
 _WeightsFile = schema.message_class("weights.WeightsFile")
@@ -62,12 +63,14 @@ def stored_shape(blob: schema.Message) -> tuple[tuple[int, ...], bool]:
     return tuple(blob.shape.dim), False
 
 
-def write_weights(path: str | os.PathLike[str], net_name: str, layers: LayerWeights) -> None:
+def write_weights(
+    path: str | os.PathLike[str], net_name: str, layers: LayerWeights, diffs: LayerDiffs = ()
+) -> None:
     """Write a caffemodel from each LayerParameter and its arrays, replacing ``path`` at once."""
     with atomic_write(path) as file:
         file.write(schema.NetParameter(name=net_name).SerializeToString())
-        for layer, arrays in layers:
-            file.writelines(_encode_layer(layer, arrays))
+        for index, (layer, arrays) in enumerate(layers):
+            file.writelines(_encode_layer(layer, arrays, diffs[index] if diffs else ()))
             if file.tell() > _LARGEST_FILE:
                 raise ModelError(
                     f"{path}: the weights exceed the 2 GiB that a caffemodel can hold."
@@ -155,17 +158,25 @@ def _repack(blob: schema.Message) -> schema.Message:
     return _Blob.FromString(full.SerializeToString())
 
 
-def _encode_layer(layer: schema.Message, arrays: Sequence[NDArray[Any]]) -> list[memoryview]:
+def _encode_layer(
+    layer: schema.Message, arrays: Sequence[NDArray[Any]], diffs: Sequence[NDArray[Any]]
+) -> list[memoryview]:
     header = schema.LayerParameter()
     header.CopyFrom(layer)
     header.ClearField("blobs")
     pieces = [memoryview(header.SerializeToString())]
-    for array in arrays:
-        pieces += as_field(schema.LayerParameter.BLOBS_FIELD_NUMBER, encode_blob(array))
+    for array, diff in itertools.zip_longest(arrays, diffs):
+        pieces += as_field(schema.LayerParameter.BLOBS_FIELD_NUMBER, encode_blob(array, diff))
     return as_field(schema.NetParameter.LAYER_FIELD_NUMBER, pieces)
 
 
-def encode_blob(array: NDArray[Any]) -> list[memoryview]:
+def encode_blob(array: NDArray[Any], diff: NDArray[Any] | None = None) -> list[memoryview]:
     shape = schema.BlobProto(shape={"dim": array.shape}).SerializeToString()
-    values = np.ascontiguousarray(array, "<f4").reshape(-1).view(np.uint8).data
-    return [*as_field(schema.BlobProto.DATA_FIELD_NUMBER, [values]), memoryview(shape)]
+    pieces = _encode_floats(schema.BlobProto.DATA_FIELD_NUMBER, array)
+    if diff is not None:
+        pieces += _encode_floats(schema.BlobProto.DIFF_FIELD_NUMBER, diff)
+    return [*pieces, memoryview(shape)]
+
+
+def _encode_floats(field: int, array: NDArray[Any]) -> list[memoryview]:
+    return as_field(field, [np.ascontiguousarray(array, "<f4").reshape(-1).view(np.uint8).data])

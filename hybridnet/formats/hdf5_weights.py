@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridnet.errors import ModelError
 from hybridnet.formats.atomic import atomic_write
-from hybridnet.formats.stored import LayerWeights, StoredBlob, StoredLayer
+from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 
 _MOST_VALUES = 2**31 - 1  # Caffe's limit on one blob.
 # A layer whose name cannot be a group's is stored as '#<position>', with the name as an attribute.
@@ -45,7 +45,9 @@ def read_hdf5_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
     return layers
 
 
-def write_hdf5_weights(path: str | os.PathLike[str], net_name: str, layers: LayerWeights) -> None:
+def write_hdf5_weights(
+    path: str | os.PathLike[str], net_name: str, layers: LayerWeights, diffs: LayerDiffs = ()
+) -> None:
     """Write each LayerParameter's arrays, replacing ``path`` at once.
 
     Every layer gets its copy of a shared blob, so that the file also suits a net without sharing.
@@ -57,13 +59,15 @@ def write_hdf5_weights(path: str | os.PathLike[str], net_name: str, layers: Laye
     renamed = [name for name in uses if uses[name] > 1 or not _GROUP_NAME.fullmatch(name)]
     with atomic_write(path) as draft, h5py.File(draft, "w") as file:
         file.attrs["net_name"] = np.bytes_(net_name.encode())
-        data = file.create_group("data")
+        data, weighted_diffs = file.create_group("data"), [x for x in diffs if x]
         for position, (name, arrays) in enumerate(weighted):
             group = data.create_group(f"#{position:06}" if name in renamed else name)
             if name in renamed:
                 group.attrs[_NAME_ATTRIBUTE] = np.bytes_(name.encode())
             for index, array in enumerate(arrays):
                 group.create_dataset(str(index), data=array, dtype="<f4")
+            for index, diff in enumerate(weighted_diffs[position] if diffs else ()):
+                file[f"diff/{group.name.removeprefix('/data/')}/{index}"] = diff
     if renamed:
         warnings.warn(
             f"{path}: hybridnet loads this file, but Caffe would skip {len(renamed)} layer(s), "

@@ -165,6 +165,7 @@ class Net:
         with self._pass_lock:
             engine, blobs = self._current_engine(), self._live.blobs
             route = engine.backward_route(start, end, _names(diffs))
+            self._parameters.check_filled(self._structure.between(end, start))
             self._structure.check_blobs(top_diffs)
             given = {name: _fitted(values, blobs[name].shape) for name, values in top_diffs.items()}
             for name, array in given.items():
