@@ -15,17 +15,12 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from cython.parallel cimport parallel
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport (
     INFINITY, M_2_SQRTPI, M_LN2, M_LOG2E, M_SQRT1_2, M_SQRT2, NAN, ceilf, floorf, fmaf, roundf,
 )
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
-
-cdef extern from "omp.h" nogil:
-    enum: omp_pause_hard
-    int omp_pause_resource_all(int kind)
 
 include "cpu/simd.pxi"
 
@@ -66,6 +61,9 @@ cdef struct Run:
     double* started  # When each step began, if wanted.
     Py_ssize_t refused  # The first step that refused its input, or -1.
     float culprit
+    int threads, patience  # The rest is only for a run with a team.
+    char spacing[128]  # Keeps what the threads write out of the cache lines that they read.
+    Py_ssize_t items_done, helpers_gone
 
 
 cdef inline Py_ssize_t share_start(
@@ -79,16 +77,16 @@ cdef inline const float* optional(const float* start, Py_ssize_t offset) noexcep
     return start + offset if start else NULL
 
 
-cdef inline void take_items(
+cdef inline Py_ssize_t take_items(
     Run* run, Py_ssize_t index, float** operands, Worker* worker, Py_ssize_t me, Py_ssize_t team
 ) noexcept nogil:
-    """Do one thread's part of a step.
+    """Do one thread's part of a step, and return how many items that was.
 
     A thread owns a contiguous share of the items, so it tends to find the previous step's output
     in its own cache. When that is done it takes from the others, so none waits for a slow core.
     """
     cdef const Step* step = &run.steps[index]
-    cdef Py_ssize_t i, owner, first, count, taken
+    cdef Py_ssize_t i, owner, first, count, taken, done = 0
     cdef Py_ssize_t* cursor
     for i in range(team):
         owner = (me + i) % team
@@ -99,11 +97,16 @@ cdef inline void take_items(
             taken = atomic_take(cursor)
             if taken < count:
                 step.function(step.parameters, operands, first + taken, worker)
+                done += 1
+    return done
 
 
 cdef void work_through(Run* run, Py_ssize_t me, Py_ssize_t team) noexcept nogil:
-    """Run every step as one thread of the team."""
-    cdef Py_ssize_t index, i
+    """Run every step as one thread of the team.
+
+    A step waits for the items before it, not for threads, so one that is late holds up no other.
+    """
+    cdef Py_ssize_t index, i, done, items_so_far = 0
     cdef const Step* step
     cdef float* operands[MAX_OPERANDS]
     cdef Worker worker = Worker(
@@ -116,22 +119,25 @@ cdef void work_through(Run* run, Py_ssize_t me, Py_ssize_t team) noexcept nogil:
 
     for index in range(run.count):
         step = &run.steps[index]
-        if step.waits and team > 1:
-            team_barrier()
-        if run.started and me == 0:
-            run.started[index] = openmp.omp_get_wtime()
+        items_so_far += step.items
         if step.is_serial and me:
             continue
+        if step.waits and team > 1:
+            wait_until(&run.items_done, items_so_far - step.items, run.patience)
+        if run.started and me == 0:
+            run.started[index] = openmp.omp_get_wtime()
         for i in range(MAX_OPERANDS):
             operands[i] = run.slots[step.slots[i]] + step.offsets[i] if step.slots[i] >= 0 else NULL
-        worker.cached = -1
+        worker.cached, done = -1, 0
         if team > 1:
-            take_items(run, index, operands, &worker, me, team)
+            done = take_items(run, index, operands, &worker, me, team)
         else:
             for i in range(step.items):
                 step.function(step.parameters, operands, i, &worker)
         if worker.refused and run.refused < 0:
             run.refused, run.culprit = index, worker.culprit
+        if done:
+            shared_add(&run.items_done, done)
     set_float_mode(callers_mode)
 
 
@@ -240,12 +246,14 @@ cdef class BoundSteps:
             with nogil:
                 work_through(&run, 0, 1)
         else:
+            run.threads = threads
             run.cursors = <Py_ssize_t*>allocate(
                 threads * (run.count + CURSOR_SPACING), sizeof(Py_ssize_t)
             )
-            with nogil, parallel(num_threads=threads):
-                work_through(&run, openmp.omp_get_thread_num(), openmp.omp_get_num_threads())
-            PyMem_Free(run.cursors)
+            try:
+                run_with_team(&run)
+            finally:
+                PyMem_Free(run.cursors)
         if clock:
             clock[run.count] = openmp.omp_get_wtime()
         return None if run.refused < 0 else (run.refused, run.culprit)
@@ -255,17 +263,9 @@ def builds_for_this_cpu():
     return runnable_builds().decode().split()
 
 
-def default_threads():
-    return openmp.omp_get_max_threads()
-
-
-def stop_threads():
-    """End OpenMP's idle threads; the next run starts new ones."""
-    omp_pause_resource_all(omp_pause_hard)
-
-
 lanes, accumulators, panel_vectors = LANES, ACCUMULATORS, PANEL_VECTORS
 
+include "cpu/team.pxi"
 include "cpu/shortcuts.pxi"
 include "cpu/samples.pxi"
 include "cpu/walk.pxi"

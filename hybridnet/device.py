@@ -2,10 +2,12 @@
 
 import functools
 import importlib
+import math
 import os
 import re
 from types import ModuleType, SimpleNamespace
 
+from hybridnet.cgroups import cpu_quota
 from hybridnet.errors import DeviceError
 from hybridnet.gpu import Gpu
 
@@ -107,9 +109,13 @@ def kernels_for(build: str) -> ModuleType:
 
 
 def thread_count(requested: int | None = None) -> int:
-    """Check a thread count. None means ``OMP_NUM_THREADS``, or else every core we may run on."""
+    """Check a thread count. None means ``OMP_NUM_THREADS``, or else the cores that we may use."""
     if requested is None:
-        return int(kernels_for("baseline").default_threads())
+        # Not OpenMP's own default, which other libraries set, and which knows no quota.
+        if given := re.match(r"\s*0*([1-9]\d*)", os.environ.get("OMP_NUM_THREADS", ""), re.ASCII):
+            return min(int(given[1]), _MOST_THREADS)
+        cores: int = kernels_for("baseline").available_cores()
+        return math.ceil(min(cores, cpu_quota(), _MOST_THREADS))
     if not isinstance(requested, int) or not 1 <= requested <= _MOST_THREADS:
         raise DeviceError(
             f"threads must be a whole number from 1 to {_MOST_THREADS}, not {requested!r}."

@@ -1,7 +1,5 @@
 """The CPU backend. Each family has a .pxi with its kernels and a .py that sets them up."""
 
-import os
-
 from hybridnet.cpu import (  # noqa: F401 (they register)
     copy,
     descent,
@@ -20,7 +18,3 @@ __all__ = ["arrange", "core", "load", "precisions", "select"]
 
 def precisions(device: str) -> tuple[str, ...]:
     return ("fp32", *core().narrow_precisions())
-
-
-# A forked child would wait for ever on OpenMP threads that only its parent has.
-os.register_at_fork(before=core().stop_threads)
