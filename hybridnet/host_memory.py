@@ -63,6 +63,10 @@ class Version:
         self._shared: Memory | None = memory
         self.is_current = True  # Known to be, without a comparison.
 
+    @property
+    def is_attached(self) -> bool:
+        return self._shared is not None
+
     def holds(self, memory: Array, size: int) -> bool:
         if self.values.size != size:
             return False
@@ -87,6 +91,13 @@ class _Lease:
     def __init__(self, memory: Array) -> None:
         self.memory = memory
         self.__array_interface__ = memory.__array_interface__
+
+
+def is_live_view(value: object) -> bool:
+    """Whether it is an array that reaches a tensor's memory."""
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return isinstance(value, _Lease)
 
 
 def nobody() -> None:
@@ -141,6 +152,12 @@ class HostMemory:
         if (version := self._version()) is not None:
             version.detach()
         return self.read()
+
+    def written(self) -> None:
+        """Disown a version that another thread took during the write: it saw only a part."""
+        if (version := self._version()) is not None and version.is_attached:
+            version.detach()
+            self._version = nobody
 
     def view(self) -> Array:
         memory, lease = self.write(), self._lease()

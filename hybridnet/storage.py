@@ -10,8 +10,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hybridnet.device import CPU, default_device, gpu_for
+from hybridnet.forks import own_lock
 from hybridnet.gpu import GpuArray
 from hybridnet.host_memory import Array, HostMemory, Memory, Version, aligned_empty, nobody
+
+_WORTH_FREEING = 2**23  # Values. The C library may keep a smaller block for itself anyway.
+
+
+def is_wasteful(room: int, needed: int) -> bool:
+    return room > 4 * needed and room - needed >= _WORTH_FREEING
 
 
 def empty_on(device: str, size: int) -> Memory:
@@ -49,6 +56,14 @@ class _Zeros:
         return np.zeros(self.size, np.float32)
 
 
+@dataclass
+class _Kept:
+    values: Memory
+
+    def __call__(self) -> Memory:
+        return self.values
+
+
 class Storage:
     """A flat buffer, copied between host and GPU only when a stale copy is needed.
 
@@ -67,11 +82,24 @@ class Storage:
     _mirror_version: Callable[[], Version | None] = staticmethod(nobody)
     _is_exported = False  # Another library can write to the mirror at any time.
     _is_adopted = False
+    _needed: int | None = None  # A far smaller size, to shrink to once no script can tell.
+    _shrunk_from = 0
+    # Threads that run a net take versions of its weights, while another may write them.
+    lock = own_lock()
 
     def __init__(self) -> None:
         self._device, self.host = default_device(), HostMemory()
         # The host's floats, while an op on the CPU can use them with no call to `read` or `write`.
         self.plain: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the values alone. Nets that are copied together go on sharing weights."""
+        return Storage, (), (self.version(self.host.size).values, self.was_set)
+
+    def __setstate__(self, state: tuple[Array, bool]) -> None:
+        values, self.was_set = state
+        self.replace(values.size, values.dtype)
+        self.write(CPU, values.size)[:] = values
 
     @functools.cached_property
     def host(self) -> HostMemory:
@@ -106,7 +134,7 @@ class Storage:
         if self._mirror is None and (was_written or self.plain is None):
             self.plain = floats(self.host.read(), was_written)
             if was_written:
-                self.host.write()  # Another thread may have taken a version while the op ran.
+                self.host.written()  # Another thread may have taken a version while the op ran.
 
     def _end_plain(self) -> None:
         if self.plain is not None:
@@ -117,19 +145,45 @@ class Storage:
         self._start_again(HostMemory(size, dtype))
 
     def _start_again(self, host: HostMemory) -> None:
-        self.touch()
-        self.host, self.plain, self._pending = host, None, None
-        self._drop_mirror()
+        with self.lock:
+            self.touch()
+            self.host, self.plain, self._pending = host, None, None
+            self._needed, self._shrunk_from = None, 0
+            self._drop_mirror()
 
     def _drop_mirror(self) -> None:
         self._mirror, self._ahead, self._mirrored, self._mirror_version = None, 0, None, nobody
         self._is_exported = self._is_adopted = False
 
     def with_room_for(self, size: int) -> Self:
-        """As in Caffe, growing loses the old values."""
+        """As in Caffe, growing past the largest size so far loses the old values."""
         if size > self.host.size:
-            self.replace(size, self.host.dtype)
+            if size <= self._shrunk_from:
+                self._reallocate(size)
+            else:
+                self.replace(size, self.host.dtype)
         return self
+
+    def resize(self, size: int) -> None:
+        """Make room for that many values, and give back what is far more than that."""
+        self._needed = size if is_wasteful(self.with_room_for(size).host.size, size) else None
+        self._shrink()
+        self.touch()
+
+    def _shrink(self) -> None:
+        if self._needed is not None and not (self._is_exported or self.host.is_exposed):
+            self._reallocate(self._needed)
+
+    def _reallocate(self, size: int) -> None:
+        """Change to memory of that size, with the values that fit."""
+        pending, kept = self._pending, min(size, self.host.size)
+        if self.is_zero:
+            pending = None
+        elif pending is None:
+            pending = _Kept(self.read(self.device, kept)[:kept].copy())
+        largest = max(self._shrunk_from, self.host.size)
+        self.replace(size, self.host.dtype)
+        self._pending, self._shrunk_from = pending, largest
 
     def take(self, array: Array) -> None:
         """Share a caller's C-contiguous array; on a GPU, upload it."""
@@ -200,10 +254,14 @@ class Storage:
                 self._refresh_host()
             self._ahead, self._mirrored = 0, None
             self.touch()
-        return self.host.write()
+        with self.lock:
+            return self.host.write()
 
     def written(self) -> None:
-        """Pass a write on to the side where a script may look without asking."""
+        """End a write, and pass it on to the side where a script may look without asking."""
+        if not self._ahead:
+            with self.lock:
+                self.host.written()
         if self._ahead and self.host.is_exposed:
             self._refresh_host()
         elif self._is_exported and self._mirror is not None and not self._ahead:
@@ -211,9 +269,12 @@ class Storage:
 
     def view(self, size: int) -> Array:
         """Return host memory, for a script to read and write whenever it likes."""
-        self.read(CPU, size)
-        self.was_read = True
-        view = self.host.view()
+        with self.lock:
+            if size == self._needed:
+                self._shrink()
+            self.read(CPU, size)
+            self.was_read = True
+            view = self.host.view()
         if self._is_exported:  # The other library cannot ask for what the script has written.
             weakref.finalize(view.base, self.written).atexit = False
         return view
@@ -228,9 +289,10 @@ class Storage:
 
     def version(self, size: int) -> Version:
         """Return the values on the host: the same object as last time if they are the same."""
-        self.read(CPU, size)
-        version = self.host.version(size)
-        self._end_plain()
+        with self.lock:
+            self.read(CPU, size)
+            version = self.host.version(size)
+            self._end_plain()
         if self._is_exported:
             version.doubt()
         return version

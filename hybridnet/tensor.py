@@ -96,7 +96,7 @@ class Tensor:
     def resize(self, shape: Iterable[int]) -> None:
         """Change the shape. The values stay, in memory order, unless they need more room."""
         self.shape = check_shape(shape)
-        self.storage.with_room_for(self.size).touch()
+        self.storage.resize(self.size)
 
     def read(self) -> Array:
         """Return the values on the host, for the engine to read at once."""
@@ -108,7 +108,9 @@ class Tensor:
             source = values.storage.read(values.device, self.size)[: self.size]
             source.gpu.copy(self.storage.write(values.device, self.size)[: self.size], source)
         else:
-            self._shaped(self.storage.write(CPU, self.size))[...] = values
+            values = np.asarray(values)  # First, since another tensor's takes that one's lock.
+            with self.storage.lock:  # A pass on another thread sees all of them or none.
+                self._shaped(self.storage.write(CPU, self.size))[...] = values
         self.storage.written()
 
     def get(self) -> Array:

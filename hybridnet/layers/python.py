@@ -1,10 +1,10 @@
 """Layers that users write against blobs, as in pycaffe."""
 
+import abc
 import copy
 import enum
 import importlib
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from hybridnet.blob import Blob, BlobList
-from hybridnet.errors import HybridnetError, ModelError, did_you_mean
+from hybridnet.errors import HybridnetError, ModelError
+from hybridnet.forks import own_lock
 from hybridnet.formats import schema
-from hybridnet.layers.base import HostLayer
+from hybridnet.host_memory import is_live_view
+from hybridnet.layers import base
 from hybridnet.tensor import Shape
 
 # A definition chooses the module, and importing runs code. While the command or the C interface
@@ -33,7 +35,14 @@ class Phase(enum.IntEnum):
         return self.name
 
 
-class Layer:
+class _LayerType(abc.ABCMeta):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        """As in pycaffe, the built-in layers of a net are instances of `Layer` too."""
+        is_built_in = cls is Layer and isinstance(instance, base.Layer)
+        return is_built_in or super().__instancecheck__(instance)
+
+
+class Layer(metaclass=_LayerType):
     """The base of Python layers. Methods get lists of blobs; ``setup`` may add to ``blobs``."""
 
     blobs: BlobList
@@ -57,11 +66,12 @@ class Layer:
         raise ModelError(f"{type(self).__name__} has no backward method.")
 
 
-class PythonLayer(HostLayer):
+class PythonLayer(base.HostLayer):
     """Runs a class derived from `Layer`, which ``python_param`` names."""
 
     param_field = "python_param"
     bottom_counts = top_counts = range(sys.maxsize)
+    _lock = own_lock()
 
     def __init__(
         self,
@@ -77,7 +87,6 @@ class PythonLayer(HostLayer):
         given = {"blobs": self.blobs, "type": self.type, "phase": Phase(self.phase)}
         vars(self._user).update(given, param_str=text, param_str_=text)
         user_class.__init__(self._user, spec)
-        self._lock = threading.RLock()  # Its twins still share any other objects.
 
     def _imported_class(self) -> type[Layer]:
         module_name, name = self.param.module, self.param.layer
@@ -86,15 +95,13 @@ class PythonLayer(HostLayer):
             not import_ban.get(),
             f"it runs code from {module_name!r}. If you trust that, {import_ban.get()}.",
         )
+        from hybridnet.layers.vetting import vet
+
+        vet(module_name, name, Layer)
         try:
-            module = importlib.import_module(module_name)
+            found = getattr(importlib.import_module(module_name), name, None)
         except ModuleNotFoundError as error:
-            is_itself = f"{module_name}.".startswith(f"{error.name}.")
-            hint = " Add its folder to sys.path or PYTHONPATH." * is_itself
-            raise ModelError(f"cannot import {module_name!r}: {error}.{hint}") from error
-        found = getattr(module, name, None)
-        if found is None:
-            raise ModelError(f"{module_name!r} has no {name!r}.{did_you_mean(name, dir(module))}")
+            raise ModelError(f"cannot import {module_name!r}: {error}.") from error
         if not (isinstance(found, type) and issubclass(found, Layer)):
             raise ModelError(f"{module_name}.{name} is not a class derived from caffe.Layer.")
         return found
@@ -106,10 +113,24 @@ class PythonLayer(HostLayer):
     def apart(self) -> "PythonLayer":
         """Such classes keep what one pass leaves for the next in attributes."""
         twin = copy.copy(self)
-        twin._user = copy.copy(self._user)
+        twin._lock = self._lock  # They still share any objects but arrays.
+        twin._user = type(self._user).__new__(type(self._user))  # A copy would obey __getstate__.
+        vars(twin._user).update(vars(self._user))
         arrays = {name: x for name, x in vars(self._user).items() if isinstance(x, np.ndarray)}
         vars(twin._user).update((name, x.copy()) for name, x in arrays.items())
         return twin
+
+    @property
+    def attributes(self) -> Any:
+        """The user's state, for a copy of the net. There, ``setup`` finds its own blobs again."""
+        state = self._user.__getstate__()
+        if isinstance(state, dict):
+            return {name: x for name, x in state.items() if not _is_part_of_net(x)}
+        return state
+
+    @attributes.setter
+    def attributes(self, state: Any) -> None:
+        getattr(self._user, "__setstate__", vars(self._user).update)(state or {})
 
     def connect(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self._call(self._user.setup, bottom, top)
@@ -150,3 +171,9 @@ class PythonLayer(HostLayer):
             if not isinstance(error, HybridnetError):  # The net names the layer in those.
                 error.add_note(f"In the Python layer {self.name!r}.")
             raise
+
+
+def _is_part_of_net(value: Any) -> bool:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Blob | np.ndarray):
+        return all(map(_is_part_of_net, value))
+    return isinstance(value, Blob | BlobList) or is_live_view(value)

@@ -5,7 +5,6 @@ import math
 import operator
 import os
 import statistics
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,18 +22,20 @@ from hybridnet.device import (
     thread_count,
 )
 from hybridnet.errors import ModelError, ShapeError, UnknownNameError
+from hybridnet.forks import PerProcess, own_lock
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import write_weights
 from hybridnet.formats.calibration import Calibration, read_calibration, write_calibration
 from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.lookalikes import is_onnx
-from hybridnet.formats.prototxt import read_definition
+from hybridnet.formats.prototxt import Definition, read_definition
 from hybridnet.host_memory import Array
 from hybridnet.layers import Layer
 from hybridnet.layers.python import PythonLayer
 from hybridnet.layers.sources import MemoryData
 from hybridnet.net.batches import Arrays, in_batches
 from hybridnet.net.calibration import measure, weights_checksum
+from hybridnet.net.contents import Contents
 from hybridnet.net.detached import Inputs, checked_inputs, run_on_arrays
 from hybridnet.net.engine import Engine, record
 from hybridnet.net.live import LiveBlobs
@@ -67,6 +68,10 @@ class Net:
     net runs on its fillers. Without a ``device``, it follows `set_mode_cpu` and `set_mode_gpu`.
     """
 
+    _pass_lock = own_lock()
+    # Counted at a forked child's first pass, by when a server has given it its own cores.
+    _threads = PerProcess(lambda net: thread_count(net._asked_threads))
+
     def __init__(
         self,
         network_file: FilePath | schema.Message,
@@ -81,27 +86,35 @@ class Net:
         calibration: FilePath | None = None,
     ) -> None:
         self.phase, weights = _phase_and_weights([*arguments, phase, weights])
-        self.threads, self.precision = thread_count(threads), precision
+        self.threads, self.precision = threads, precision
         self._device = None if device is None else check_device(device)
         check_precision(precision, self.device)
         imported = _import_onnx(network_file) if is_onnx(network_file) else None
         definition = imported.definition if imported else read_definition(network_file)
-        structure = self._structure = Structure(definition, self.phase, level, _names(stages))
-        self._parameters = Parameters(structure, self.phase)
-        if imported:
-            self._parameters.take(imported.weights)
-        self._live = LiveBlobs(structure)
-        self._diffs = LiveDiffs(structure, self._live)
-        self._is_training = False  # A solver sets it.
-        self.calibration: Calibration | None = None  # For int8.
-        self._pass_lock = threading.RLock()
-        self._move_to(self.device)
-
         self.name: str = definition.net.name
         self.model_path = definition.path
         self.weights_paths: list[Path] = imported.files if imported else []
         self.recipe: Recipe | None = imported.recipe if imported else None  # For its photos.
         self.class_names: list[str] | None = None
+        self.calibration: Calibration | None = None  # For int8.
+        self._build(definition, self.phase, level, _names(stages))
+        if imported:
+            self._parameters.take(imported.weights)
+        self._move_to(self.device)
+        if weights is not None:
+            self.copy_from(weights)
+        if calibration is not None:
+            self.load_calibration(calibration)
+
+    def _build(self, definition: Definition, phase: int, level: int, stages: Sequence[str]) -> None:
+        """Set the attributes that follow from the definition, which a copy builds again."""
+        settings = set(vars(self))
+        self._built_from = definition, phase, level, stages
+        structure = self._structure = Structure(definition, phase, level, stages)
+        self._parameters = Parameters(structure, phase)
+        self._live = LiveBlobs(structure)
+        self._diffs = LiveDiffs(structure, self._live)
+        self._is_training = False  # A solver sets it.
         layers = structure.layers
         self.layers = [layer.exposed for layer in layers]
         self.layer_specs = [layer.spec for layer in layers]
@@ -115,10 +128,30 @@ class Net:
         self._layer_names = [layer.name for layer in layers]
         self._blob_names, self._blobs = list(self.blobs), list(self.blobs.values())
         self._inputs, self._outputs = self._ids(self.inputs), self._ids(self.outputs)
-        if weights is not None:
-            self.copy_from(weights)
-        if calibration is not None:
-            self.load_calibration(calibration)
+        self._rebuilt = {*vars(self).keys() - settings, "_rebuilt", "_engine"}
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        left_out = {*self._rebuilt, "_pass_lock", "_threads"}
+        with self._pass_lock:
+            attributes = {name: x for name, x in vars(self).items() if name not in left_out}
+            return self._built_from, Contents.of(self._structure, self._parameters), attributes
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        built_from, contents, attributes = state
+        self._build(*built_from)
+        contents.put_in(self._structure, self._parameters)
+        vars(self).update(attributes, weights_paths=list(attributes["weights_paths"]))
+        self._move_to(self.device)
+
+    @property
+    def threads(self) -> int:
+        """How many threads a pass uses. Assign None to count the available cores again."""
+        return self._threads
+
+    @threads.setter
+    def threads(self, count: int | None) -> None:
+        self._asked_threads = None if count is None else thread_count(count)
+        vars(self).pop("_threads", None)
 
     @property
     def device(self) -> str:
@@ -179,11 +212,14 @@ class Net:
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """Run `forward` on any number of samples, a batch at a time, and return copies."""
+
+        def run(batch: dict[str, Any]) -> list[Arrays]:
+            return [self.forward(blobs, **batch)]
+
         self._structure.check_blobs(inputs)
         with self._pass_lock:
-            return in_batches(lambda x: [self.forward(blobs, None, None, **x)], self.blobs, inputs)[
-                0
-            ]
+            (outputs,) = in_batches(run, self.blobs, inputs)
+        return outputs
 
     def forward_backward_all(
         self,
@@ -274,7 +310,8 @@ class Net:
 
     def copy_from(self, weights: FilePath) -> None:
         """Load a caffemodel's weights into the layers of the same names."""
-        with self._pass_lock:
+        # The second lock makes a `run` on another thread see all of the file or none of it.
+        with self._pass_lock, self._engine._lock:
             self._parameters.load(weights)
         self.weights_paths.append(Path(weights))
 
@@ -349,7 +386,8 @@ class Net:
         self._move_to(self.device)
 
     def _current_engine(self) -> Engine:
-        if self._engine.target.device != self.device:
+        target = self._engine.target
+        if target.device != self.device or target.threads != self._threads:
             self._move_to(self.device)
         return self._engine
 

@@ -12,6 +12,7 @@ from hybridnet.layers import GraphLayer, Layer, Source
 from hybridnet.layers.class_losses import Classifying
 from hybridnet.layers.prefetch import PrefetchingSource
 from hybridnet.layers.python import PythonLayer
+from hybridnet.net.contents import memories_of
 from hybridnet.net.flow import find_flows
 from hybridnet.net.interface import Net
 from hybridnet.storage import Storage
@@ -59,13 +60,12 @@ class Trainable:
                 owners.setdefault(blob.storage, blob)
             for blob, spec in zip(layer.blobs, layer.spec.param, strict=False):
                 for name in filter(spec.HasField, ("lr_mult", "decay_mult")):
-                    if factors.setdefault((blob.storage, name), getattr(spec, name)) != getattr(
-                        spec, name
-                    ):
-                        with self._structure.blaming(layer.spec):
-                            raise ModelError(
-                                f"it shares {spec.name!r}, but gives it another {name}."
-                            )
+                    factor = getattr(spec, name)
+                    if factors.setdefault((blob.storage, name), factor) != factor:
+                        place = self._structure.definition.locate(layer.spec)
+                        raise ModelError(
+                            f"{place}: it shares {spec.name!r}, but gives it another {name}."
+                        )
         return [
             Learnable(blob, factors.get((x, "lr_mult"), 1), factors.get((x, "decay_mult"), 1))
             for x, blob in owners.items()
@@ -115,13 +115,9 @@ class Trainable:
         structure, classes, ignored = self._structure, dict[str, int](), dict[str, int]()
         for layer in structure.layers:
             if isinstance(layer, Classifying):
-                bottom = [
-                    leaf(name, structure.declared_shapes[name]) for name in layer.bottom_names
-                ]
-                labelled, memory = (
-                    layer.labelled(bottom),
-                    structure.memory_of[layer.bottom_names[1]],
-                )
+                bottom = [leaf(x, structure.declared_shapes[x]) for x in layer.bottom_names]
+                labelled = layer.labelled(bottom)
+                memory = structure.memory_of[layer.bottom_names[1]]
                 if isinstance(structure.layers[structure.last_writer[memory]], Source):
                     classes[memory] = min(labelled.classes, classes.get(memory, labelled.classes))
                     if labelled.ignored is not None:
@@ -158,10 +154,8 @@ class Trainable:
 
 
 def _memories(layer: Layer) -> list[Blob]:
-    """The state that is not among the weights, each as long as all that it holds."""
-    blobs = (
-        [x for x in layer.state if x not in layer.blobs] if isinstance(layer, GraphLayer) else []
-    )
+    """Return them, each as long as all that it holds."""
+    blobs = memories_of(layer)
     for blob in blobs:
         blob.resize([blob.storage.host.size])
     return blobs

@@ -1,0 +1,40 @@
+"""State that must not follow a process through a fork.
+
+A child has only the thread that forked, so a lock that another one held would stay locked for ever.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class PerProcess(Generic[T]):
+    """As ``functools.cached_property``, but a forked child computes the value again."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self._owners = weakref.WeakValueDictionary[int, object]()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def __set_name__(self, owner_type: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, owner: object, owner_type: type | None = None) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        self._owners[id(owner)] = owner
+        value: T = vars(owner).setdefault(self._name, self._compute(owner))  # The first one wins.
+        return value
+
+    def _forget(self) -> None:
+        for owner in list(self._owners.values()):
+            vars(owner).pop(self._name, None)
+
+
+def own_lock() -> "PerProcess[threading.RLock]":
+    """Give each instance of a class a reentrant lock, which is free in a forked child."""
+    return PerProcess(lambda _: threading.RLock())
