@@ -151,7 +151,7 @@ cdef void wait_for_threads() noexcept nogil:
     # Not in a forked child, which has no such threads, nor in a signal handler amid Python code.
     if getpid() == starter and is_running() and not holds_gil():
         with gil:
-            importlib.import_module("concurrent.futures.thread")._python_exit()
+            importlib.import_module("hybridnet.layers.prefetch").stop_prefetching()
 
 
 cdef int fail(str message, char *error, size_t error_size) noexcept:

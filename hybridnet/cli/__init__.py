@@ -7,6 +7,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 from hybridnet.cli.arguments import parse
 from hybridnet.errors import HybridnetError
@@ -23,6 +24,7 @@ _WRITE_NO_FILES = ("classify", "config", "device_query", "info", "test", "time")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    _stand_in_for_closed_streams()
     args = parse(sys.argv[1:] if argv is None else argv)
     _set_up_log(args)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,6 +71,13 @@ def _fail(job: Job | None, status: int, message: str = "") -> int:
         # In one piece, so that the lines of several ranks do not mix.
         sys.stderr.write(f"hybridnet{rank}: {message}\n")
     return status
+
+
+def _stand_in_for_closed_streams() -> None:
+    """With no standard error, as after ``2>&-``, `print` would write to standard output."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w", errors="replace"))  # noqa: SIM115
 
 
 def _discard_unwritable_output() -> None:

@@ -71,7 +71,7 @@ def _add_train_flags(parser: ArgumentParser) -> None:
         )
     _add_state_flags(parser)
     parser.add_argument("--cpu", action="store_true", help="overrule solver_mode: GPU")
-    flags.add_engine_flags(parser)
+    flags.add_engine_flags(parser, calibration=False)
 
 
 def _add_test_flags(parser: ArgumentParser) -> None:

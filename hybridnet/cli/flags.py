@@ -22,7 +22,7 @@ def add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> None
     add_engine_flags(parser)
 
 
-def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+def add_engine_flags(parser: argparse.ArgumentParser, calibration: bool = True) -> None:
     group = parser.add_argument_group("running")
     group.add_argument(
         "--allow-python-layers", action="store_true", help="import the modules that the model names"
@@ -39,7 +39,10 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         default="fp32",
         help="tf32 is for GPUs, and int8 for inference on CPUs (default: %(default)s)",
     )
-    group.add_argument("--calibration", metavar="FILE", help="for int8, from `hybridnet calibrate`")
+    if calibration:
+        group.add_argument(
+            "--calibration", metavar="FILE", help="for int8, from `hybridnet calibrate`"
+        )
 
 
 def net_options(args: argparse.Namespace) -> dict[str, Any]:

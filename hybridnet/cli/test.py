@@ -7,7 +7,6 @@ from hybridnet.cli.flags import net_options
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.lookalikes import is_onnx
-from hybridnet.formats.names import one_line
 from hybridnet.glog import log
 from hybridnet.net import Net
 from hybridnet.net.trainable import Trainable
@@ -36,7 +35,7 @@ def run(args: Namespace) -> int:
         for name in net.outputs:
             for index, value in enumerate(net.blobs[name].read().ravel().tolist()):
                 sums[name, index] += value
-                log(f"Batch {batch}, {one_line(name)} = {value:g}")
+                log(f"Batch {batch}, {name} = {value:g}")
     log(f"Loss: {loss / args.iterations:g}")
     for (name, _), total in sums.items():
         log(described(name, total / args.iterations, weights[name]))
