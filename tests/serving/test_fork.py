@@ -1,0 +1,87 @@
+import multiprocessing
+import os
+import threading
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import hybridnet as hn
+from hybridnet import graph
+from tests.layers.single import single
+from tests.layers.test_user_layers import python
+from tests.serving.scripts import image, small_net
+from tests.serving.test_threads import expected, is_close, on_linux, serving
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def in_child(work):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(work()))
+    child.start()
+    sender.close()
+    try:
+        assert receiver.poll(30), "the child hangs"
+        return receiver.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+@on_linux
+def test_a_child_starts_helpers_of_its_own():
+    net, x = small_net(threads=3), image(0, 64)
+    net.forward(data=x)
+    y, tasks = in_child(lambda: (net.forward()["out"], os.listdir("/proc/self/task")))  # noqa: PTH208
+    assert is_close(y, expected(net, x)) and len(tasks) > 1
+
+
+def test_a_child_forked_while_other_threads_run_the_net():
+    net = small_net(threads=2)
+    with serving(net):
+        for side in range(20, 26):
+            x = image(0, side)
+            assert is_close(in_child(lambda x=x: net.run(x)["out"]), expected(net, x))
+
+
+def test_no_lock_that_another_thread_held_is_locked_in_the_child():
+    net, user = small_net(), single("Python", [2], text=python("Gain", python.__module__))
+    engine, x = net._engine, image(0, 21)
+    locks = [net._pass_lock, engine._lock, engine.runner._lock, engine.weights()._lock]
+    locks += [graph._interning, net.params["a"][0].storage.lock, user._structure.layers[-1]._lock]
+    turns = threading.Barrier(2)
+
+    def hold():
+        with ExitStack() as stack:
+            for lock in locks:
+                stack.enter_context(lock)
+            turns.wait()
+            turns.wait()
+
+    threading.Thread(target=hold).start()
+    turns.wait()
+    try:
+        y, tripled = in_child(lambda: (net.forward(data=x)["out"], user.run(np.ones(1))["y0"]))
+    finally:
+        turns.wait()
+    assert is_close(y, expected(net, x)) and tripled == 3
+
+
+@on_linux
+def test_a_child_that_narrows_its_affinity_uses_fewer_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    default, chosen = small_net(), small_net(threads=2)
+    if default.threads == 1:
+        pytest.skip("there is only one core")
+    default.run(image())
+
+    def pinned():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        default.run(image(0, 64))
+        tasks = len(os.listdir("/proc/self/task"))  # noqa: PTH208
+        return tasks, default.threads, small_net().threads, chosen.threads
+
+    assert in_child(pinned) == (1, 1, 1, 2)
+    assert default.threads == hn.device.thread_count() > 1
