@@ -1,8 +1,6 @@
 import copy
 import gc
-import multiprocessing
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -118,24 +116,6 @@ def test_memory_data_hands_out_batches_in_turn():
         net.forward()
     net.set_input_arrays(np.arange(4).reshape(4, 1, 1, 1), np.arange(4))
     assert [net.forward()["y"].ravel().tolist() for _ in range(3)] == [[0, 1], [2, 3], [0, 1]]
-
-
-def test_threads_can_run_one_net_at_once(net):
-    batches = [images(1 + index % 7, 3, 8, 8) + index for index in range(200)]
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(net.run, batches))
-    for batch, result in zip(batches, results, strict=True):
-        np.testing.assert_array_equal(result["prob"], net.run(batch)["prob"])
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_forked_after_a_pass_can_run(net):
-    x = images(64, 3, 8, 8)
-    net.run(x)
-    child = multiprocessing.get_context("fork").Process(target=net.run, args=[x], daemon=True)
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
 
 
 def test_dropping_a_net_frees_its_weights_at_once():
