@@ -1,6 +1,7 @@
 """Recorded computations: ops, and the immutable graph of values that they make."""
 
 import math
+import os
 import threading
 import weakref
 from collections import Counter
@@ -86,6 +87,7 @@ class Value:
 
 _interned: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 
 
 def _intern(key: Hashable, value: Value) -> Value:

@@ -248,7 +248,6 @@ INLINE ptrdiff_t count_bits(uint64_t bits) { return __builtin_popcountll(bits); 
 INLINE void prefetch_l1(const void *p) { __builtin_prefetch(p, 0, 3); }
 INLINE void prefetch_l2(const void *p) { __builtin_prefetch(p, 0, 2); }
 
-#define team_barrier() _Pragma("omp barrier")
 INLINE ptrdiff_t atomic_peek(ptrdiff_t *p) { return __atomic_load_n(p, __ATOMIC_RELAXED); }
 INLINE ptrdiff_t atomic_take(ptrdiff_t *p) { return __atomic_fetch_add(p, 1, __ATOMIC_RELAXED); }
 

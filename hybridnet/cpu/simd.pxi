@@ -42,7 +42,6 @@ cdef extern from "simd.h" nogil:
 
     void prefetch_l1(const void* p)
     void prefetch_l2(const void* p)
-    void team_barrier()
     Py_ssize_t atomic_peek(Py_ssize_t* p)
     Py_ssize_t atomic_take(Py_ssize_t* p)
     uint64_t get_float_mode()

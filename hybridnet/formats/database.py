@@ -26,6 +26,7 @@ _BYTES_PER_COMMIT = 32 << 20
 _environments: dict[tuple[int, int], Any] = {}
 _readers: Counter[tuple[int, int]] = Counter()
 _opening = threading.RLock()  # The collector may release a reader at any time.
+os.register_at_fork(after_in_child=lambda: globals().update(_opening=threading.RLock()))
 
 
 class Record(NamedTuple):

@@ -3,8 +3,9 @@
 import json
 import re
 
-# Control codes, line separators, and the surrogates that stand for bytes that are not UTF-8.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# Control codes, line separators, what turns the text round or is barred from XML, and the
+# surrogates that stand for bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff\ud800-\udfff]")
 
 
 def quote(name: str) -> str:

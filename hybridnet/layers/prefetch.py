@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import threading
 import weakref
 from abc import abstractmethod
 from collections import deque
@@ -25,6 +26,9 @@ Batch = Sequence[Array]  # One array for each top.
 Loader = Callable[[int, int], Batch]
 
 _BATCHES_AHEAD = 4
+_THREAD_NAME = "hybridnet-prefetch"
+
+_executors = weakref.WeakSet[ThreadPoolExecutor]()
 
 
 class Prefetcher:
@@ -33,7 +37,8 @@ class Prefetcher:
     def __init__(self, load: Callable[[int], Batch], positions: Iterator[int], depth: int) -> None:
         self.process = os.getpid()
         self._load, self._positions = load, positions
-        self._thread = ThreadPoolExecutor(1, "hybridnet-prefetch")
+        self._thread = ThreadPoolExecutor(1, _THREAD_NAME)
+        _executors.add(self._thread)
         weakref.finalize(self, self._thread.shutdown, wait=False, cancel_futures=True)
         self._queue = deque(self._submit() for _ in range(depth))
 
@@ -45,6 +50,15 @@ class Prefetcher:
 
     def _submit(self) -> Future[Batch]:
         return self._thread.submit(self._load, next(self._positions))
+
+
+def stop_prefetching() -> None:
+    """Wait for every thread to end, even one whose net has gone. For a process about to exit."""
+    for executor in list(_executors):
+        executor.shutdown(wait=False)
+    for thread in threading.enumerate():
+        if thread.name.startswith(_THREAD_NAME):
+            thread.join()
 
 
 class PrefetchingSource(Source):

@@ -1,11 +1,11 @@
 """From layers to traces, and the caches that make the second pass cheap."""
 
 import functools
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 
 from hybridnet.blob import Blob
 from hybridnet.errors import ShapeError
+from hybridnet.forks import own_lock
 from hybridnet.graph import Value
 from hybridnet.layers import GraphLayer, HostLayer, Layer
 from hybridnet.net.backward_trace import BackwardTrace, Origin
@@ -22,13 +22,14 @@ from hybridnet.tensor import Shape
 class Engine:
     """Records the stages of one net for one device. Threads may share it."""
 
+    _lock = own_lock()
+
     def __init__(
         self, structure: Structure, target: Target, is_training: bool, reaches: Reaches
     ) -> None:
         self.structure, self.target, self.is_training = structure, target, is_training
         self._weights: Weights | None = None
         self.runner = Runner(target, is_training, reaches)
-        self._lock = threading.Lock()
         # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
         cached = functools.lru_cache(CACHED_PLANS)
         self.route_between = cached(functools.partial(route_between, structure))

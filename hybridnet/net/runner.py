@@ -1,10 +1,10 @@
 """From traces to plans."""
 
 import functools
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from hybridnet.forks import own_lock
 from hybridnet.host_memory import Memory
 from hybridnet.net.trace import Recording, Trace
 from hybridnet.plan import Plan, StepTime, Target, Weights, Workspaces
@@ -16,13 +16,14 @@ CACHED_PLANS = 64  # Enough for an image pyramid.
 class Runner:
     """Plans and runs traces. Threads may share it, and it refers to no net or blob."""
 
+    _lock = own_lock()
+
     def __init__(self, target: Target, is_training: bool, reaches: Reaches) -> None:
         self.device = target.device
         self._plan = functools.lru_cache(CACHED_PLANS)(
             functools.partial(_plan, target, is_training, reaches)
         )
         self._workspaces = Workspaces()
-        self._lock = threading.Lock()
 
     def compute(
         self,

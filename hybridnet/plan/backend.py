@@ -7,7 +7,9 @@ from hybridnet.device import backend_module
 from hybridnet.graph import Op, Value
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.schedule import Schedule
-from hybridnet.storage import empty_on
+from hybridnet.storage import empty_on, is_wasteful
+
+_MOST_WASTEFUL_USES = 32  # In a row. Small plans often take turns with large ones.
 
 
 class Target(NamedTuple):
@@ -26,13 +28,18 @@ class Workspaces:
 
     def __init__(self) -> None:
         self._idle: dict[str, list[Memory]] = {}
+        self._wasteful_uses = 0
 
     def take(self, device: str, size: int) -> Any:
         try:
             workspace = self._idle.setdefault(device, []).pop()
         except IndexError:
             return empty_on(device, size)
-        return workspace if workspace.size >= size else empty_on(device, size)
+        room = workspace.size
+        self._wasteful_uses = self._wasteful_uses + 1 if is_wasteful(room, size) else 0
+        if room < size or self._wasteful_uses > _MOST_WASTEFUL_USES:
+            return empty_on(device, size)
+        return workspace
 
     def give_back(self, device: str, workspace: Memory) -> None:
         self._idle[device].append(workspace)

@@ -1,11 +1,12 @@
 """Weights as they were at one moment, and what plans derive from them: folded and packed copies."""
 
 import itertools
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+from hybridnet.forks import own_lock
 from hybridnet.graph import Value, in_order
 from hybridnet.host_memory import Memory, Version
 from hybridnet.plan.backend import Workspaces
@@ -23,6 +24,8 @@ class Weights:
     The source of a constant leaf is its tensor.
     """
 
+    _lock = own_lock()
+
     def __init__(self, tensors: Iterable[Tensor], device: str) -> None:
         self._versions: dict[Tensor, Version] = {
             t: t.storage.version_near(device, t.size) for t in tensors
@@ -31,7 +34,6 @@ class Weights:
         self.shapes = [tensor.shape for tensor in self._versions]
         self._derived: weakref.WeakKeyDictionary[Value, Memory] = weakref.WeakKeyDictionary()
         self._bound: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
-        self._lock = threading.Lock()
 
     def refreshed(self) -> "Weights":
         """Return this snapshot if it still holds; else a new one, with all that still applies."""
@@ -74,7 +76,10 @@ class Weights:
         arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 
         plan = user.deriving(tuple(values))
-        plan.run([self.values_of(x) for x in plan.inputs], arrays, plan.bind([]), Workspaces())
+        with ExitStack() as locks:  # Or another thread could write a weight as it is being read.
+            for storage in sorted({tensor.storage for tensor in self._versions}, key=id):
+                locks.enter_context(storage.lock)
+            plan.run([self.values_of(x) for x in plan.inputs], arrays, plan.bind([]), Workspaces())
         self._derived.update(zip(values, arrays, strict=True))
 
     def values_of(self, leaf: Value) -> Memory:
