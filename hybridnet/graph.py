@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import threading
 import weakref
 from collections import Counter
@@ -81,6 +82,7 @@ class Value:
 
 _interned: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 
 
 def _record(

@@ -6,9 +6,9 @@ import os
 import re
 import unicodedata
 
-# Control codes, line separators, the surrogates that stand for bytes that are not UTF-8, and the
-# two other characters that XML cannot hold.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+# Control codes, line separators, what turns the text round or is barred from XML, and the
+# surrogates that stand for bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff\ud800-\udfff]")
 
 
 def quote(name: str) -> str:
