@@ -3,7 +3,7 @@ BIN := .venv/bin
 KERNELS := setup.py hybridnet/_core.pyx $(wildcard hybridnet/cpu/*.pxi hybridnet/cpu/*.h) \
 	$(addprefix hybridnet/capi/,hybridnet.h loader.c _bridge.pyx)
 
-.PHONY: demo test lint bench gpu-compile gpu-check arm-check build clean
+.PHONY: demo test lint bench gpu-compile gpu-check arm-check install-check build clean
 
 demo: build .venv/extra-demo
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,10 @@ gpu-check:
 arm-check:
 	PYTHON=$(PYTHON) tests/arm/check.sh
 
+# Each of INSTALLS (wheel, sdist, git; by default all) is installed afresh for PYTHON, and used.
+install-check:
+	PYTHON=$(PYTHON) tests/install/check.sh $(INSTALLS)
+
 build: .venv/built
 
 $(BIN)/python:
@@ -57,5 +61,5 @@ $(BIN)/python:
 	touch $@
 
 clean:
-	rm -rf .venv .venv-arm .venv-cuda build demo-output hybridnet/*.so *.egg-info \
+	rm -rf .venv .venv-arm .venv-cuda build dist demo-output hybridnet/*.so *.egg-info \
 		hybridnet/capi/*.so hybridnet/capi/python.txt

@@ -1,15 +1,17 @@
 """Builds the kernels, once for each instruction set of the target, and the C library."""
 
-import copy
 import os
 import re
+import shlex
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError, PlatformError
 
 AVX2 = ["-mavx2", "-mfma", "-mbmi"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
@@ -26,11 +28,24 @@ OPENMP_COMPILE, OPENMP_LINK = (
     if sys.platform == "darwin"
     else (["-fopenmp"], ["-fopenmp"])
 )
+# The newest function that the kernels call. It came with OpenMP 5.0.
+OPENMP_PROBE = (
+    "#include <omp.h>\nint main(void) { return omp_pause_resource_all(omp_pause_hard); }\n"
+)
+NO_OPENMP = """\
+hybridnet needs a C compiler with OpenMP, and '{}' cannot build a small OpenMP program.
+  Debian, Ubuntu:  apt-get install gcc libc6-dev    (for Clang, libomp-dev)
+  Fedora, RHEL:    dnf install gcc                  (for Clang, libomp-devel)
+  macOS:           brew install libomp; p=$(brew --prefix libomp)
+                   export CPPFLAGS=-I$p/include LDFLAGS=-L$p/lib
+GCC must be version 9 or later. To choose another compiler, set CC, as in: CC=gcc pip install ."""
 
 CAPI = Path("hybridnet/capi")
+HEADER = CAPI / "hybridnet.h"
+FORWARDERS = Path("build/capi/forwarders.inc")
 LIBRARY = "libhybridnet.so"
 PARAMETER = re.compile(r" (\*?)(\w+)(?:,|$)")  # In C: a star if it is a pointer, and its name.
-LIBRARY_LINK, BRIDGE_LINK = (
+LIBRARY_LINK, MODULE_LINK = (
     ([f"-Wl,-install_name,@rpath/{LIBRARY}"], ["-undefined", "dynamic_lookup"])
     if sys.platform == "darwin"
     else ([f"-Wl,-soname,{LIBRARY}", "-ldl", "-lm", "-pthread"], [])
@@ -47,16 +62,16 @@ def builds() -> dict[str, list[str]]:
     return {"baseline": []}
 
 
-def extension(build: str, flags: list[str]) -> Extension:
-    name = "hybridnet._core" if build == "baseline" else f"hybridnet._core_{build}"
-    (module,) = cythonize([Extension(name, ["hybridnet/_core.pyx"])], build_dir=f"build/{build}")
-    # Set afterwards, because cythonize gives all builds of one source the macros of the first.
-    module.define_macros = [(f"BUILD_{build}", None), ALWAYS_INLINE]
-    module.include_dirs = ["hybridnet/cpu"]
-    module.depends = ["setup.py", *map(str, Path("hybridnet/cpu").glob("*.h"))]
-    module.extra_compile_args = FLAGS + OPENMP_COMPILE + flags
-    module.extra_link_args = OPENMP_LINK
-    return module
+def kernels(build: str, flags: list[str]) -> Extension:
+    return Extension(
+        "hybridnet._core" if build == "baseline" else f"hybridnet._core_{build}",
+        ["hybridnet/_core.pyx"],
+        depends=["setup.py", *map(str, Path("hybridnet/cpu").glob("*.h"))],
+        include_dirs=["hybridnet/cpu"],
+        define_macros=[(f"BUILD_{build}", None), ALWAYS_INLINE],
+        extra_compile_args=FLAGS + OPENMP_COMPILE + flags,
+        extra_link_args=OPENMP_LINK + MODULE_LINK,
+    )
 
 
 def forwarders(header: str) -> str:
@@ -75,24 +90,18 @@ def forwarders(header: str) -> str:
 
 def c_interface() -> list[Extension]:
     """Return libhybridnet, and the module that it loads once it has loaded Python."""
-    generated = Path("build/capi")
-    (bridge,) = cythonize(
-        Extension(
-            "hybridnet.capi._bridge",
-            [f"{CAPI}/_bridge.pyx"],
-            define_macros=[("CYTHON_PEP489_MULTI_PHASE_INIT", "0")],  # It initialises itself.
-            extra_compile_args=["-g0"],
-            extra_link_args=BRIDGE_LINK,
-        ),
-        build_dir=str(generated),
+    bridge = Extension(
+        "hybridnet.capi._bridge",
+        [f"{CAPI}/_bridge.pyx"],
+        define_macros=[("CYTHON_PEP489_MULTI_PHASE_INIT", "0")],  # It initialises itself.
+        extra_compile_args=["-g0"],
+        extra_link_args=MODULE_LINK,
     )
-    header = CAPI / "hybridnet.h"
-    (generated / "forwarders.inc").write_text(forwarders(header.read_text()))
     library = Extension(
         "hybridnet.capi.libhybridnet",
         [f"{CAPI}/loader.c"],
-        depends=["setup.py", str(header)],
-        include_dirs=[str(generated)],
+        depends=["setup.py", str(HEADER)],
+        include_dirs=[str(FORWARDERS.parent)],
         define_macros=[
             ("PYTHON_VERSION", f'"{sysconfig.get_python_version()}"'),
             ("BRIDGE", f'"_bridge{sysconfig.get_config_var("EXT_SUFFIX")}"'),
@@ -108,14 +117,33 @@ class Build(build_ext):
         path = Path(super().get_ext_filename(fullname))
         return str(path.with_name(LIBRARY) if fullname.endswith("libhybridnet") else path)
 
-    def build_extension(self, ext: Extension) -> None:
-        builder = self
-        if ext.name.startswith("hybridnet.capi."):
-            # Python's own link command may name this machine's folders. Other builds are using it.
-            builder = copy.copy(self)
-            builder.compiler = copy.copy(self.compiler)
-            builder.compiler.linker_so = [*self.compiler.linker_exe, "-shared"]
-        build_ext.build_extension(builder, ext)
+    def build_extensions(self) -> None:
+        # Python's own link command may name this machine's folders, which a wheel must not keep.
+        flags = shlex.split(" ".join(os.environ.get(x, "") for x in ("CFLAGS", "LDFLAGS")))
+        self.compiler.linker_so = [*self.compiler.linker_exe, "-shared", *flags]
+        self.require_openmp(flags)
+        FORWARDERS.parent.mkdir(parents=True, exist_ok=True)
+        FORWARDERS.write_text(forwarders(HEADER.read_text()))
+        for module in self.extensions:
+            # On a bare twin, since cythonize gives all builds of one source the first one's macros.
+            twin = Extension(module.name, module.sources)
+            module.sources = cythonize(twin, build_dir=f"build/{module.name}")[0].sources
+        super().build_extensions()
+
+    def require_openmp(self, link_flags: list[str]) -> None:
+        """The probe is linked but not run, so that cross-compiling works."""
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "openmp.c")
+            source.write_text(OPENMP_PROBE)
+            try:
+                objects = self.compiler.compile(
+                    [str(source)], folder, extra_postargs=OPENMP_COMPILE
+                )
+                self.compiler.link_executable(
+                    objects, "openmp", folder, extra_postargs=link_flags + OPENMP_LINK
+                )
+            except (CompileError, LinkError) as error:
+                raise PlatformError(NO_OPENMP.format(self.compiler.compiler_so[0])) from error
 
     def copy_extensions_to_source(self) -> None:
         super().copy_extensions_to_source()
@@ -123,7 +151,7 @@ class Build(build_ext):
 
 
 setup(
-    ext_modules=[*(extension(build, flags) for build, flags in builds().items()), *c_interface()],
+    ext_modules=[*(kernels(build, flags) for build, flags in builds().items()), *c_interface()],
     cmdclass={"build_ext": Build},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )
