@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs hybridnet in each way that is named, into a new environment outside the checkout, and
-# uses it there. Each way compiles the kernels once. It needs PyPI and the Hugging Face hub.
+# uses it there. Each way compiles the kernels once. It needs PyPI, the Hugging Face hub,
+# and a Python with a shared library.
 #   wheel  built from the sdist and repaired, which leaves both in dist/; used without a compiler
 #   sdist  pip install hybridnet-*.tar.gz
 #   git    pip install git+file://..., which takes the last commit
@@ -38,8 +39,8 @@ use() (
     PATH=$bin hybridnet extract photos -o hub.npy
     "$bin/python" -c 'import numpy; assert numpy.load("hub.npy").shape == (5, 2048)'
 
-    # shellcheck disable=SC2046
-    cc run_net.c -o run_net $("$bin/hybridnet" config --cflags --libs)
+    flags=$("$bin/hybridnet" config --cflags --libs)
+    eval "cc run_net.c -o run_net $flags"
     env -i ./run_net net.prototxt net.caffemodel | grep '^output prob: 0\.' >/dev/null
 
     # Without the package's types mypy would find no mistake, and so refuse the comments.
