@@ -58,6 +58,11 @@ END
 "$tools/pip" install --quiet auditwheel build mypy patchelf
 (cd "$checkout" && "$tools/pyproject-build" --quiet --sdist --outdir "$work")
 
+printf '#!/bin/sh\ncase "$*" in *-fopenmp*) exit 1;; esac\nexec cc "$@"\n' >cc-without-openmp
+chmod +x cc-without-openmp
+CC=$work/cc-without-openmp "$tools/pip" wheel --no-deps --no-cache-dir ./*.tar.gz 2>&1 |
+    grep 'needs a C compiler with OpenMP'
+
 [ $# -gt 0 ] || set -- wheel sdist git
 for way; do
     "$python" -m venv "$way"

@@ -5,12 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import tiny_models
 
 import caffe
 import hybridnet as hn
 from hybridnet import device
-
-import tiny_models
 
 assert Path(hn.__file__).is_relative_to(sys.prefix), f"{hn.__file__} is not installed"
 for build in device.instruction_sets():

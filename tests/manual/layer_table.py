@@ -1,4 +1,4 @@
-"""Rewrites the table of docs/layers.md from the registry: ``python -m tests.manual.layer_table``."""
+"""``python -m tests.manual.layer_table`` rewrites docs/layers.md's table from the registry."""
 
 import re
 import sys

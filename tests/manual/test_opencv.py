@@ -44,13 +44,20 @@ def test_layers_and_weights(nets):
 
 
 @pytest.mark.parametrize("swap", [False, True])
-@pytest.mark.parametrize("crop", [False, True])
-def test_blob_from_images(tmp_path, swap, crop):
+@pytest.mark.parametrize(
+    ("size", "crop", "recipe"),
+    [
+        ((8, 8), False, {"resize": (8, 8)}),
+        ((8, 8), True, {"resize": 8}),
+        ((10, 6), False, {"resize": (6, 10), "crop": (6, 10)}),
+    ],
+)
+def test_blob_from_images(tmp_path, swap, size, crop, recipe):
     (tmp_path / "input.prototxt").write_text('input: "data" input_dim: [1, 3, 8, 8]')
     images, net = pictures(2, (20, 30)), hn.load(tmp_path / "input.prototxt")
-    recipe = {"resize": 8 if crop else (8, 8), "channels": "rgb" if swap else "bgr"}
+    recipe = recipe | {"channels": "rgb" if swap else "bgr"}
     ours = hn.compute_features(net, images, "data", bgr=True, mean=MEAN, scale=SCALE, **recipe)
-    theirs = cv2.dnn.blobFromImages(images, SCALE, (8, 8), MEAN, swapRB=swap, crop=crop)
+    theirs = cv2.dnn.blobFromImages(images, SCALE, size, MEAN, swapRB=swap, crop=crop)
     np.testing.assert_allclose(ours, theirs.reshape(2, -1), rtol=0, atol=SCALE)  # One grey level.
 
 
