@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hybridnet.errors import HybridnetError, ModelError, ShapeError, did_you_mean
 from hybridnet.formats.atomic import atomic_write
+from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.image_list import locate, read_lines
 
 Shape = tuple[int, ...]
@@ -52,7 +53,7 @@ def read_arrays(path: Path, names: Sequence[str]) -> list[NDArray[Any]]:
 
 def start_file(path: Path, arrays: Mapping[str, NDArray[np.float32]]) -> None:
     """Replace ``path`` with a file of these arrays, which `append_rows` can lengthen."""
-    import h5py
+    h5py = import_h5py()
 
     with atomic_write(path) as draft, h5py.File(draft, "w") as file:
         for name, array in arrays.items():
@@ -72,7 +73,7 @@ def append_rows(path: Path, arrays: Mapping[str, NDArray[np.float32]]) -> None:
 
 @contextmanager
 def _opened(path: Path, mode: str = "r") -> Iterator[Any]:
-    import h5py
+    h5py = import_h5py()
 
     # Given a path, HDF5 would lock the file, which some file systems refuse.
     with path.open(f"{mode}b") as content:
@@ -86,7 +87,7 @@ def _opened(path: Path, mode: str = "r") -> Iterator[Any]:
 
 
 def _dataset(file: Any, name: str) -> Any:
-    import h5py
+    h5py = import_h5py()
 
     dataset = file.get(name)
     if not isinstance(dataset, h5py.Dataset):

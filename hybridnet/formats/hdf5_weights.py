@@ -11,6 +11,7 @@ import numpy as np
 
 from hybridnet.errors import ModelError
 from hybridnet.formats.atomic import atomic_write
+from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.stored import LayerWeights, StoredBlob, StoredLayer
 
 _MOST_VALUES = 2**31 - 1  # Caffe's limit on one blob.
@@ -21,7 +22,7 @@ _NAME_ATTRIBUTE = "layer_name"
 
 def read_hdf5_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
     """Return the layers that have weights. Several of one name keep their order."""
-    import h5py
+    h5py = import_h5py()
 
     try:
         # Given a path, HDF5 would lock the file, which some file systems refuse.
@@ -50,7 +51,7 @@ def write_hdf5_weights(path: str | os.PathLike[str], net_name: str, layers: Laye
 
     Every layer gets its copy of a shared blob, so that the file also suits a net without sharing.
     """
-    import h5py
+    h5py = import_h5py()
 
     weighted = [(layer.name, arrays) for layer, arrays in layers if arrays]
     uses = Counter(name for name, _ in weighted)
@@ -74,7 +75,7 @@ def write_hdf5_weights(path: str | os.PathLike[str], net_name: str, layers: Laye
 
 
 def _read_layers(file: Any) -> list[StoredLayer]:
-    import h5py
+    h5py = import_h5py()
 
     groups: defaultdict[str, dict[int, StoredBlob]] = defaultdict(dict)
 

@@ -13,6 +13,7 @@ from hybridnet.errors import ModelError
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.caffemodel import blob_from_proto, encode_blob
+from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.wire import as_field
 
 _HISTORY = schema.SolverState.HISTORY_FIELD_NUMBER
@@ -57,7 +58,7 @@ def _read_binary(path: str | os.PathLike[str]) -> SolverState | None:
 
 
 def _read_hdf5(path: str | os.PathLike[str]) -> SolverState:
-    import h5py
+    h5py = import_h5py()
 
     with Path(path).open("rb") as content, h5py.File(content, "r") as file:
         history = [file["history"][str(i)][()] for i in range(len(file["history"]))]
@@ -79,7 +80,7 @@ def write_solver_state(path: str | os.PathLike[str], state: SolverState) -> None
 
 
 def write_hdf5_solver_state(path: str | os.PathLike[str], state: SolverState) -> None:
-    import h5py
+    h5py = import_h5py()
 
     with atomic_write(path) as draft, h5py.File(draft, "w") as file:
         for name in ("iter", "current_step"):

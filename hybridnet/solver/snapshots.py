@@ -11,6 +11,7 @@ import numpy as np
 
 from hybridnet.errors import ModelError, TrainingError
 from hybridnet.formats import schema
+from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.solver_state import (
     SolverState,
     read_solver_state,
@@ -45,6 +46,8 @@ class Snapshots:
         return prefix or str(self._solver_stem)
 
     def check_folder(self) -> None:
+        if self._param.snapshot_format == self._param.HDF5:
+            import_h5py()
         folder = Path(f"{self._prefix}_").parent
         try:
             tempfile.TemporaryFile(dir=folder).close()
