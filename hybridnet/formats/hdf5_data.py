@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hybridnet.errors import HybridnetError, ModelError, ShapeError, did_you_mean
 from hybridnet.formats.atomic import atomic_write
+from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.image_list import locate
 from hybridnet.formats.lookalikes import is_hdf5, refuse_failed_download
 from hybridnet.formats.names import why_missing
@@ -57,7 +58,7 @@ def read_arrays(path: Path, names: Sequence[str]) -> list[NDArray[Any]]:
 
 def start_file(path: Path, arrays: Mapping[str, NDArray[np.float32]]) -> None:
     """Replace ``path`` with a file of these arrays, which `append_rows` can lengthen."""
-    import h5py
+    h5py = import_h5py()
 
     # The path comes from a model, which must not be able to destroy any file that it names.
     if path.exists() and not (is_hdf5(path) or (path.is_file() and not path.stat().st_size)):
@@ -80,7 +81,7 @@ def append_rows(path: Path, arrays: Mapping[str, NDArray[np.float32]]) -> None:
 
 @contextmanager
 def _opened(path: Path, mode: str = "r") -> Iterator[Any]:
-    import h5py
+    h5py = import_h5py()
 
     # Given a path, HDF5 would lock the file, which some file systems refuse.
     with path.open(f"{mode}b") as content:
@@ -95,7 +96,7 @@ def _opened(path: Path, mode: str = "r") -> Iterator[Any]:
 
 
 def _dataset(file: Any, name: str) -> Any:
-    import h5py
+    h5py = import_h5py()
 
     dataset = file.get(name)
     if not isinstance(dataset, h5py.Dataset):

@@ -11,6 +11,7 @@ from typing import Any
 from hybridnet.errors import ModelError, TrainingError
 from hybridnet.formats import schema
 from hybridnet.formats.caffemodel import write_weights
+from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.names import one_line
 from hybridnet.formats.solver_state import (
@@ -48,8 +49,9 @@ class Snapshots:
         return prefix or str(self._solver_stem)
 
     def check_writable(self) -> None:
-        is_binary = self._param.snapshot_format != self._param.HDF5
-        if is_binary and 4 * sum(tensor.size for tensor in self._history) > MODEL_BYTES:
+        if self._param.snapshot_format == self._param.HDF5:
+            import_h5py()
+        elif 4 * sum(tensor.size for tensor in self._history) > MODEL_BYTES:
             raise ModelError(
                 "A snapshot would exceed the 2 GiB that a binary one can hold. Set "
                 "snapshot_format: HDF5."
