@@ -22,7 +22,8 @@ from hybridnet.plan.views import Call, aligned
 from hybridnet.primitives.convolution import tap_products
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
-_MASK_BITS = 64
+_ITEM_WEIGHTS, _MOST_BLOCKS = 4096, 4
+_GEMV_AHEAD = L2_FLOATS
 _STACK_ROWS = 7  # Of a depthwise item. More rows share more inputs, but outgrow L1.
 
 
@@ -87,7 +88,7 @@ def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]
         columns, length = 1, columns * length
     longest = max(1, length // ceil_div(at_least, rows * columns))
     if call.value.attributes["skips_zeros"]:
-        longest = min(longest, _MASK_BITS)
+        longest = min(longest, core().mask_bits)
     starts = range(0, length, longest)
     return [
         (
@@ -104,7 +105,8 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
     """Choose how many blocks of pixels to make. Each block reads all the weights once."""
     floats_per_pixel = call.value.operands[0].size / pixels
     if panels.size <= L2_FLOATS // 4:
-        rows = 48  # The weights stay in L2, so small blocks cost nothing and balance well.
+        # The weights stay in L2, so small blocks balance well, as long as each has enough to do.
+        rows = 48 * min(max(_ITEM_WEIGHTS * panels.total // panels.size, 1), _MOST_BLOCKS)
     else:
         rows = max(96, int(L2_FLOATS / 2 / max(floats_per_pixel, 1)))
     blocks = ceil_div(pixels, rows)
@@ -118,7 +120,7 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
 def _gemv(call: Call, threads: int) -> Iterator[Step]:
     panels = call.value.attributes["panels"]
     sizes = {**call.value.attributes, "ending": ending_of(call), "panels": panels._asdict()}
-    bound = core().gemv(sizes)
+    bound = core().gemv(sizes | {"prefetches": panels.size > _GEMV_AHEAD})
     scratch = panels.pitch + panels.inputs * POINTER
     yield Step(bound, panels.total, [call.out, *call.operands], scratch)
 

@@ -1,7 +1,13 @@
 # Strided copies: transposes, slices, padding and concatenation all come down to these.
 
+from libc.string cimport memmove
+
+
 cdef inline void copy_run(float* out, const float* source, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i = 0
+    if n >= 32 * LANES:  # It aligns its stores.
+        memmove(out, source, n * sizeof(float))
+        return
     while i + LANES <= n:
         vstore(out + i, vload(source + i))
         i += LANES

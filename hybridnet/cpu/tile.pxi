@@ -11,6 +11,7 @@
 
 cdef enum:
     TILE_ROWS = 8  # More row pointers than this do not fit the integer registers.
+    MASK_BITS = 64
 
 cdef struct Segment:
     Py_ssize_t offset, length
@@ -196,25 +197,42 @@ cdef inline void multiply(Product p, Tiling tiles, float density) noexcept nogil
     multiply_any(&p, tiles.count - tiles.taller, tiles.rows, vectors)
 
 
+cdef inline uint64_t nonzero_in(
+    const float** rows, Py_ssize_t height, Py_ssize_t at, Py_ssize_t n, int vectors
+) noexcept nogil:
+    """Return a bit for each value, of a constant number of vectors, that some row has."""
+    cdef ivec bits[MASK_BITS]
+    cdef uint64_t mask = 0
+    cdef Py_ssize_t r
+    cdef int v
+    for v in range(vectors):
+        bits[v] = vbits(vload_n(rows[0] + at + v * LANES, n))
+    for r in range(1, height):
+        for v in range(vectors):
+            bits[v] |= vbits(vload_n(rows[r] + at + v * LANES, n))
+    for v in range(vectors):
+        mask |= vnonzero_lanes(bits[v]) << v * LANES
+    return mask
+
+
 cdef float find_nonzero(uint64_t* nonzero, const Product* p, Tiling tiles) noexcept nogil:
     """Fill the masks for `Product.nonzero`, and return the share of their bits that are set."""
     cdef const float** rows = p.rows
-    cdef Py_ssize_t tile, height, s, k, r, at, length, found = 1, total = 1
+    cdef Py_ssize_t tile, height, s, k, at, length, found = 1, total = 1
     cdef uint64_t mask
-    cdef ivec bits
     for tile in range(tiles.count):
         height = tiles.rows + (tile < tiles.taller)
         for s in range(p.segment_count):
             at, length, mask = p.shift + p.segments[s].offset, p.segments[s].length, 0
-            for k from 0 <= k < length by LANES:
-                bits = vbits(vzero())
-                for r in range(height):
-                    bits |= vbits(vload_n(rows[r] + at + k, length - k))
-                mask |= vnonzero_lanes(bits) << k
+            if length == MASK_BITS:
+                mask = nonzero_in(rows, height, at, LANES, MASK_BITS // LANES)
+            else:
+                for k from 0 <= k < length by LANES:
+                    mask |= nonzero_in(rows, height, at + k, length - k, 1) << k
             nonzero[tile * p.segment_count + s] = mask
             found, total = found + count_bits(mask), total + length
         rows += height
     return <float>found / total
 
 
-tile_rows = TILE_ROWS
+tile_rows, mask_bits = TILE_ROWS, MASK_BITS
