@@ -1,5 +1,8 @@
 """A fast engine for convolutional networks that runs Caffe models unchanged."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from hybridnet import layers, ops, pycaffe
 from hybridnet.blob import Blob
 from hybridnet.device import set_device, set_mode_cpu, set_mode_gpu
@@ -12,8 +15,6 @@ from hybridnet.errors import (
     TrainingError,
     UnknownNameError,
 )
-from hybridnet.features import compute_features
-from hybridnet.finetuning import finetune
 from hybridnet.formats.schema import TEST, TRAIN
 from hybridnet.glog import init_log, log
 from hybridnet.gpu import transfer_stats
@@ -23,24 +24,44 @@ from hybridnet.layers.python import Layer
 from hybridnet.layers.shares import solver_count, solver_rank
 from hybridnet.net import Net
 from hybridnet.onnx import export_onnx
-from hybridnet.parallel import ParallelSolver
 from hybridnet.pycaffe import classifier, coord_map, detector, draw, io, net_spec, proto
 from hybridnet.pycaffe.classifier import Classifier
 from hybridnet.pycaffe.detector import Detector
 from hybridnet.pycaffe.net_spec import NetSpec, params, to_proto
 from hybridnet.pycaffe.timer import Timer
-from hybridnet.solver import (
-    AdaDeltaSolver,
-    AdaGradSolver,
-    AdamSolver,
-    NesterovSolver,
-    RMSPropSolver,
-    SGDSolver,
-    Solver,
-    get_solver,
-)
 from hybridnet.tensor import Tensor
 from hybridnet.zoo import load
+
+if TYPE_CHECKING:
+    from hybridnet.features import compute_features
+    from hybridnet.finetuning import finetune
+    from hybridnet.parallel import ParallelSolver
+    from hybridnet.solver import (
+        AdaDeltaSolver,
+        AdaGradSolver,
+        AdamSolver,
+        NesterovSolver,
+        RMSPropSolver,
+        SGDSolver,
+        Solver,
+        get_solver,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import the larger jobs when they are first named, so that a net starts sooner."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        homes = {
+            "compute_features": "features",
+            "finetune": "finetuning",
+            "ParallelSolver": "parallel",
+        }
+        return getattr(importlib.import_module(f"{__name__}.{homes.get(name, 'solver')}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

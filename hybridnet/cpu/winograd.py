@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots
 
 from hybridnet.cpu.convolution import POINTER, pitched_window_of
 from hybridnet.cpu.epilogue import ending_of
 from hybridnet.cpu.packing import L2_FLOATS, Panels
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.graph import Value
+from hybridnet.host_memory import Array
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import (
     ceil_div,
@@ -39,15 +39,20 @@ def transformed(packed: Value, side: int) -> Value:
     return winograd_weights(packed, panels=after, side=side, shape=(after.size,))
 
 
+def _lower_terms(roots: Array) -> Array:
+    """Return the coefficients of the polynomial with these roots, lowest first, less the last."""
+    return np.atleast_1d(np.poly(roots))[:0:-1]
+
+
 @functools.cache
 def _coefficients(side: int) -> dict[str, Any]:
     points = np.array(_POINTS[side])
     pairs = len(points)
     all_pairs, other_pairs = np.zeros(_MAX_PAIRS), np.zeros((_MAX_PAIRS, _MAX_PAIRS))
     powers = np.zeros((_MAX_SIDE, _MAX_PAIRS))
-    all_pairs[:pairs] = polyfromroots(points**2)[:-1]
+    all_pairs[:pairs] = _lower_terms(points**2)
     for pair in range(pairs):
-        other_pairs[pair, : pairs - 1] = polyfromroots(np.delete(points, pair) ** 2)[:-1]
+        other_pairs[pair, : pairs - 1] = _lower_terms(np.delete(points, pair) ** 2)
     powers[:, :pairs] = points ** np.arange(_MAX_SIDE)[:, None]
     tables = {"all_pairs": all_pairs, "other_pairs": other_pairs, "powers": powers}
     return {name: table.tolist() for name, table in tables.items()}

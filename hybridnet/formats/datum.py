@@ -1,5 +1,7 @@
 """Pixels as Caffe's data layers see them: (C, H, W), and blue first."""
 
+from __future__ import annotations
+
 import io
 import math
 from collections.abc import Sequence
@@ -7,16 +9,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from hybridnet.errors import ShapeError
-from hybridnet.formats import schema
+from hybridnet.formats import pillow, schema
 from hybridnet.formats.images import check_pixels, decode_like_caffe
 from hybridnet.formats.resize import resize_like_caffe
 
 
 def image_pixels(
-    image: Image.Image, is_color: bool | None = None, size: tuple[int, int] | None = None
+    image: pillow.Image.Image, is_color: bool | None = None, size: tuple[int, int] | None = None
 ) -> NDArray[np.uint8]:
     """Return a decoded photo in colour, in grey or as it is, resized to (H, W) if that is given."""
     if is_color is not None:

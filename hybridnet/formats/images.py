@@ -1,5 +1,7 @@
 """Decoding photos as people have them into upright 8-bit RGB or grey pixels."""
 
+from __future__ import annotations
+
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -8,10 +10,10 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 
 from hybridnet.errors import ImageError
-from hybridnet.formats import jpeg, lookalikes
+from hybridnet.formats import jpeg, lookalikes, pillow
 from hybridnet.formats.names import quote
 from hybridnet.limits import IMAGE_PIXELS
 
@@ -19,13 +21,13 @@ from hybridnet.limits import IMAGE_PIXELS
 _OTHER_FORMATS = ("BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 
 
-def read_image(path: str | os.PathLike[str], needed_side: int | None = None) -> Image.Image:
+def read_image(path: str | os.PathLike[str], needed_side: int | None = None) -> pillow.Image.Image:
     """Decode the photo at ``path``; see `decode_image`."""
     with open(path, "rb") as file:  # noqa: PTH123 - Path interns each name, which adds up.
         return decode_image(file, quote(os.fspath(path)), needed_side)
 
 
-def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> Image.Image:
+def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> pillow.Image.Image:
     """Decode a whole photo to mode ``RGB`` or ``L``, turned as its EXIF tag says.
 
     With ``needed_side``, a JPEG may come out at 1/2, 1/4 or 1/8 of its size, which is several
@@ -35,15 +37,15 @@ def decode_image(file: BinaryIO, name: str, needed_side: int | None = None) -> I
         if needed_side:
             image.draft(None, _reduced_size(*image.size, needed_side))
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        pillow.ImageOps.exif_transpose(image, in_place=True)
         return _to_eight_bits(image)
 
 
-def decode_like_caffe(file: BinaryIO, name: str) -> Image.Image:
+def decode_like_caffe(file: BinaryIO, name: str) -> pillow.Image.Image:
     """As `decode_image`, with a JPEG's colours as Caffe's data layers get them."""
     with _opened(file, name) as image:
         if jpeg.has_halved_colour(image):
-            return ImageOps.exif_transpose(jpeg.decode_like_libjpeg9(image, _open(file)))
+            return pillow.ImageOps.exif_transpose(jpeg.decode_like_libjpeg9(image, _open(file)))
     return decode_image(file, name)
 
 
@@ -57,7 +59,9 @@ def decode_fractions(file: BinaryIO, name: str) -> NDArray[np.float64]:
         return np.asarray(_to_eight_bits(image), np.float64) / 0xFF
 
 
-def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) -> Image.Image:
+def image_from_array(
+    pixels: NDArray[np.generic], name: str, bgr: bool = False
+) -> pillow.Image.Image:
     """Wrap ``(H, W, 3)`` or ``(H, W)`` uint8 pixels."""
     is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,)) and pixels.size > 0
     if pixels.dtype != np.uint8 or not is_image:
@@ -66,7 +70,7 @@ def image_from_array(pixels: NDArray[np.generic], name: str, bgr: bool = False) 
             f"not {pixels.dtype} of shape {pixels.shape}"
         )
     check_pixels(pixels.shape, name)
-    return Image.fromarray(pixels[..., ::-1] if bgr and pixels.ndim == 3 else pixels)
+    return pillow.Image.fromarray(pixels[..., ::-1] if bgr and pixels.ndim == 3 else pixels)
 
 
 def check_pixels(shape: Sequence[int], name: str) -> None:
@@ -78,7 +82,7 @@ def check_pixels(shape: Sequence[int], name: str) -> None:
 
 
 @contextmanager
-def _opened(file: BinaryIO, name: str) -> Iterator[Image.Image]:
+def _opened(file: BinaryIO, name: str) -> Iterator[pillow.Image.Image]:
     """Pillow decodes late, so this also rewords whatever goes wrong within the block."""
     file = file if file.seekable() else io.BytesIO(file.read())
     try:
@@ -97,21 +101,21 @@ def _opened(file: BinaryIO, name: str) -> Iterator[Image.Image]:
         raise ImageError(f"{name}: cannot be decoded: {error}") from error
 
 
-def _open(file: BinaryIO) -> Image.Image:
+def _open(file: BinaryIO) -> pillow.Image.Image:
     """`Image.open` has a limit of its own, for the whole process, which phones' photos exceed."""
-    from PIL import PngImagePlugin
+    from hybridnet.formats import pillow
 
     file.seek(0)
     signature = file.read(3)
     file.seek(0)
     if signature == b"\xff\xd8\xff":
-        return JpegImagePlugin.JpegImageFile(file)
+        return pillow.JpegImagePlugin.JpegImageFile(file)
     if signature == b"\x89PN":
-        return PngImagePlugin.PngImageFile(file)
-    return Image.open(file, formats=_OTHER_FORMATS)
+        return pillow.PngImagePlugin.PngImageFile(file)
+    return pillow.Image.open(file, formats=_OTHER_FORMATS)
 
 
-def _sixteen_bits(image: Image.Image) -> NDArray[np.uint16]:
+def _sixteen_bits(image: pillow.Image.Image) -> NDArray[np.uint16]:
     pixels = np.asarray(image)
     if pixels.min() < 0 or pixels.max() > 0xFFFF:
         raise ValueError("its pixels do not fit in 16 unsigned bits")
@@ -126,14 +130,14 @@ def _reduced_size(width: int, height: int, needed_side: int) -> tuple[int, int]:
     return width, height
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: pillow.Image.Image) -> pillow.Image.Image:
     if image.mode in ("RGB", "L"):
         return image
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
         # Pillow's own conversion clips at 255, which turns 16-bit grey white.
-        return Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
+        return pillow.Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
     # Transparency is dropped, not blended, as in Caffe, OpenCV and the hub models' training.
     image.info.pop("transparency", None)
     return image.convert("RGB")

@@ -4,9 +4,12 @@ Most JPEGs hold colour at half size. Pillow's libjpeg-turbo enlarges it linearly
 evaluating each 8x8 block's cosines at 16x16 points. At sharp edges the two are 15% apart.
 """
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, JpegImagePlugin
+
+from hybridnet.formats import pillow
 
 _BLOCK = 8
 _HALVED_BOTH_WAYS = 2  # Pillow's number for 4:2:0.
@@ -18,16 +21,16 @@ _TO_RGB = (
 )
 
 
-def has_halved_colour(image: Image.Image) -> bool:
+def has_halved_colour(image: pillow.Image.Image) -> bool:
     return (
-        isinstance(image, JpegImagePlugin.JpegImageFile)
-        and JpegImagePlugin.get_sampling(image) == _HALVED_BOTH_WAYS
+        isinstance(image, pillow.JpegImagePlugin.JpegImageFile)
+        and pillow.JpegImagePlugin.get_sampling(image) == _HALVED_BOTH_WAYS
         and image.info.get("adobe_transform") != 0  # Those hold RGB.
         and min(image.size) >= 2
     )
 
 
-def decode_like_libjpeg9(image: Image.Image, half: Image.Image) -> Image.Image:
+def decode_like_libjpeg9(image: pillow.Image.Image, half: pillow.Image.Image) -> pillow.Image.Image:
     """Decode to RGB a JPEG with halved colour, which has just been opened twice."""
     image.draft("YCbCr", None)
     planes = [image.getchannel("Y")]
@@ -36,8 +39,8 @@ def decode_like_libjpeg9(image: Image.Image, half: Image.Image) -> Image.Image:
     for name in ("Cb", "Cr"):
         plane = _doubled(_doubled(np.asarray(half.getchannel(name), np.float32).T).T)
         pixels = plane[: image.height, : image.width].round().clip(0, 255).astype(np.uint8)
-        planes.append(Image.fromarray(pixels))
-    result = Image.merge("RGB", planes).convert("RGB", _TO_RGB)
+        planes.append(pillow.Image.fromarray(pixels))
+    result = pillow.Image.merge("RGB", planes).convert("RGB", _TO_RGB)
     result.info = image.info
     return result
 

@@ -1,12 +1,13 @@
 """The lists of photos and class numbers that ImageData and convert_imageset read."""
 
+from __future__ import annotations
+
 import os
 import re
 from pathlib import Path
 
-from PIL import Image
-
 from hybridnet.errors import ImageError, ModelError
+from hybridnet.formats import pillow
 from hybridnet.formats.image_list import ListedImage, read_image_list
 from hybridnet.formats.images import decode_like_caffe
 from hybridnet.formats.names import explain, quote, why_missing
@@ -46,7 +47,7 @@ class LabelledList:
     def file(self, index: int) -> str:
         return self._root + self.entries[index].path
 
-    def read(self, index: int) -> Image.Image:
+    def read(self, index: int) -> pillow.Image.Image:
         try:
             with open(self.file(index), "rb") as file:  # noqa: PTH123 - Path interns each name.
                 return decode_like_caffe(file, quote(file.name))

@@ -7,11 +7,9 @@ from hybridnet.layers import (  # noqa: F401 (they register)
     convolution,
     detection,
     distance_losses,
-    hdf5,
     layout,
     merge,
     normalisation,
-    operators,
     pooling,
     proposal,
     recurrent,
@@ -19,7 +17,6 @@ from hybridnet.layers import (  # noqa: F401 (they register)
     selection,
     sources,
     statistics,
-    stored_images,
 )
 from hybridnet.layers.base import GraphLayer, HostLayer, Layer
 from hybridnet.layers.registry import create_layer, layer_type_list, register_layer

@@ -1,5 +1,6 @@
 """The layer types by name."""
 
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from hybridnet.layers.base import Layer
 _LayerType = TypeVar("_LayerType", bound=type[Layer | python.Layer])
 
 _registry: dict[str, Any] = {"Python": python.PythonLayer}
+_IMPORTED_LATE = ("hdf5", "operators", "stored_images")  # Few nets need them, and they load slowly.
 _REFUSED = {
     "WindowData": " Save the windows as photos and list them for ImageData, or use the deploy file."
 }
@@ -26,18 +28,25 @@ def register_layer(*names: str) -> Callable[[_LayerType], _LayerType]:
     def register(layer_type: _LayerType) -> _LayerType:
         if not issubclass(layer_type, Layer | python.Layer):
             raise ModelError(f"{layer_type} must derive from hybridnet.Layer or GraphLayer.")
-        _registry.update(dict.fromkeys(names, layer_type))
+        is_built_in = layer_type.__module__.startswith(f"{__package__}.")
+        _registry.update({x: layer_type for x in names if not (is_built_in and x in _registry)})
         return layer_type
 
     return register
 
 
+def layer_types() -> dict[str, Any]:
+    for family in _IMPORTED_LATE:
+        importlib.import_module(f"{__package__}.{family}")
+    return _registry
+
+
 def layer_type_list() -> list[str]:
-    return sorted(_registry)
+    return sorted(layer_types())
 
 
 def create_layer(spec: schema.Message, model_path: Path | None, index: int) -> Layer:
-    if (layer_type := _registry.get(spec.type)) is None:
+    if (layer_type := _registry.get(spec.type) or layer_types().get(spec.type)) is None:
         hint = _REFUSED.get(spec.type) or fork_hint(spec.type) or did_you_mean(spec.type, _registry)
         raise ModelError(f"hybridnet has no layer type {spec.type!r}.{hint}")
     if issubclass(layer_type, python.Layer):

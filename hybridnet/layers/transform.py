@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats import schema
 from hybridnet.formats.image_list import locate
-from hybridnet.formats.sources import read_mean
+from hybridnet.formats.mean import read_mean
 from hybridnet.host_memory import Array
 
 _DRAWS = 3  # For each image: the crop's row and column, and the mirror.

@@ -4,7 +4,6 @@ import itertools
 import math
 import operator
 import os
-import statistics
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -267,7 +266,7 @@ class Net:
         for times in passes:
             self._run(inputs, None, None, times)
         return [
-            steps[0]._replace(seconds=statistics.median(step.seconds for step in steps))
+            steps[0]._replace(seconds=float(np.median([step.seconds for step in steps])))
             for steps in zip(*passes[1:], strict=False)
         ]
 

@@ -4,14 +4,16 @@ It goes across and then down, as Pillow did when the hub's models were trained. 
 Pillow takes very tall images in the other order, which rounds differently.
 """
 
+from __future__ import annotations
+
 import functools
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from hybridnet.device import CPU, backend_module
+from hybridnet.formats import pillow
 
 _UNIT = 1 << 22  # Of the weights, which are in fixed point.
 _BAND_PIXELS = 1 << 17  # Copied out of Pillow at a time, so that they stay in cache.
@@ -24,7 +26,7 @@ class _Taps(NamedTuple):
 
 
 def resized_crop(
-    image: Image.Image, size: tuple[int, int], rows: range, columns: range
+    image: pillow.Image.Image, size: tuple[int, int], rows: range, columns: range
 ) -> NDArray[np.uint8]:
     """Return those rows and columns, as (H, W, 3), of the image resized to (height, width)."""
     image = image if image.mode == "RGB" else image.convert("RGB")

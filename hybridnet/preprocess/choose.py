@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.formats.image_list import locate
+from hybridnet.formats.mean import read_mean
 from hybridnet.formats.schema import LayerParameter
-from hybridnet.formats.sources import read_mean
 from hybridnet.net import Net
 from hybridnet.preprocess.recipe import MAX_RESIZED_PIXELS, Recipe, Resize, Size, holds, image_size
 from hybridnet.tensor import as_numbers

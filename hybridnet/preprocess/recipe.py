@@ -1,14 +1,16 @@
 """A recipe: how a photo becomes a net's input."""
 
+from __future__ import annotations
+
 import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from hybridnet.errors import HybridnetError, ImageError
+from hybridnet.formats import pillow
 from hybridnet.formats.resize import resize_like_caffe, resize_like_pycaffe
 from hybridnet.preprocess.bicubic import resized_crop
 
@@ -62,7 +64,7 @@ class Recipe:
             return _DECODING_MARGIN * int(np.max(self.resize))
         return None
 
-    def apply(self, image: Image.Image) -> NDArray[np.float32]:
+    def apply(self, image: pillow.Image.Image) -> NDArray[np.float32]:
         """Turn a decoded image into one (C, H, W) input."""
         mode = "L" if self.channels == "gray" else "RGB"
         size = self._resized_size((image.height, image.width))
@@ -114,7 +116,7 @@ def image_size(values: NDArray[np.float32]) -> Size | None:
     return None if values.shape[1:] == (1, 1) else (values.shape[1], values.shape[2])
 
 
-def _resize(image: Image.Image, size: Size, recipe: Recipe) -> NDArray[np.float32]:
+def _resize(image: pillow.Image.Image, size: Size, recipe: Recipe) -> NDArray[np.float32]:
     """Return the centre crop, as (H, W, C), of the image resized to ``size``."""
     if recipe.interpolation in ("bicubic", "draft"):
         # PyTorch rounds an odd margin to the even offset, where Caffe rounds it down.

@@ -9,8 +9,8 @@ from google.protobuf import text_format
 from hybridnet.errors import HybridnetError, ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.image_list import read_class_names
+from hybridnet.formats.mean import read_mean
 from hybridnet.formats.names import quote
-from hybridnet.formats.sources import read_mean
 from hybridnet.formats.text import read_json
 from hybridnet.net import Net
 from hybridnet.preprocess import recipe_for

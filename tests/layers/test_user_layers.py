@@ -125,7 +125,7 @@ def test_a_class_that_cannot_be_used_is_refused(text, message):
 
 
 def test_registered_types(monkeypatch):
-    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
+    monkeypatch.setattr(registry, "_registry", dict(registry.layer_types()))
     hn.register_layer("Gain")(Gain)
 
     @hn.register_layer("TanhShrink")

@@ -5,7 +5,7 @@ import sys
 
 from hybridnet.layers import HostLayer, Source
 from hybridnet.layers.operators import PREFIX
-from hybridnet.layers.registry import _registry
+from hybridnet.layers.registry import layer_types
 from tests.manual.pages import ROOT
 
 PAGE = ROOT / "docs" / "layers.md"
@@ -28,9 +28,9 @@ def row(name, layer):
 
 def current_page():
     rows = [
-        row(name, _registry[name])
-        for name in sorted(_registry, key=str.lower)
-        if _registry[name].__module__.startswith("hybridnet.") and not name.startswith(PREFIX)
+        row(name, layer_types()[name])
+        for name in sorted(layer_types(), key=str.lower)
+        if layer_types()[name].__module__.startswith("hybridnet.") and not name.startswith(PREFIX)
     ]
     before, after = re.split(re.escape(HEAD) + r"(?:\|.*\n)*", PAGE.read_text(encoding="utf-8"))
     return "".join([before, HEAD, *rows, after])

@@ -1,0 +1,16 @@
+"""Pillow's modules, imported at their first use: a program without photos starts sooner."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"PIL.{name}")
+
+
+__all__ = ["Image", "ImageOps", "JpegImagePlugin", "PngImagePlugin"]
