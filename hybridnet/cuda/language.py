@@ -24,6 +24,7 @@ __all__ = ["cuda", "float32"]
 
 IS_SIMULATED = bool(config.ENABLE_CUDASIM)
 THREADS = 256  # In every block.
+WARP = 32
 # In bytes. The simulator refuses to be told.
 VECTOR_ALIGNMENT, SWIZZLE_ALIGNMENT = (None, None) if IS_SIMULATED else (16, 1024)
 ZERO, ONE, INFINITY = float32(0), float32(1), float32(np.inf)
@@ -82,7 +83,7 @@ def divide(a: int, divisor: Divisor) -> tuple[int, int]:
 
 
 def int32(x: Any) -> int:
-    return (int(x) + 2**31) % 2**32 - 2**31
+    return x if type(x) is int and 0 <= x < 2**31 else (int(x) + 2**31) % 2**32 - 2**31
 
 
 def is_within(index: int, size: int) -> bool:
@@ -149,17 +150,20 @@ def wait_for_earlier_kernels() -> None:
     """
 
 
+def _bits_to_round(x: Float) -> Any:
+    """Of a value or an array. Rounding some NaNs' own bits would make numbers of them."""
+    return np.where(x == x, float32(x).view(np.uint32), 0x7FFF0000)[()]
+
+
 def to_tf32(x: Float) -> Float:
     """Round to 10 bits of fraction, ties either way. Tensor cores truncate, and that adds up."""
-    bits = int(float32(x).view(np.uint32))
-    return x if np.isnan(x) else np.uint32((bits + 0x1000) & ~0x1FFF).view(float32)
+    return ((_bits_to_round(x) + 0x1000) & 0xFFFFE000).view(float32)
 
 
 def to_bf16_pair(low: Float, high: Float) -> Float:
     """Round both to bfloat16, ties to even, as the two halves of a word."""
-    words = [int(float32(x).view(np.uint32)) if x == x else 0x7FFF0000 for x in (low, high)]
-    halves = [(bits + 0x7FFF + (bits >> 16 & 1)) >> 16 for bits in words]
-    return np.uint32(halves[1] << 16 | halves[0]).view(float32)
+    low, high = ((x + 0x7FFF + (x >> 16 & 1)) >> 16 for x in map(_bits_to_round, (low, high)))
+    return (high << 16 | low).view(float32)
 
 
 def from_bf16_pair(word: Float) -> tuple[Float, Float]:
