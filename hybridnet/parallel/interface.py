@@ -197,7 +197,6 @@ def _check_fit(what: str, array: object, blob: Blob) -> None:
     if not isinstance(array, np.ndarray) or array.dtype != np.float32:
         kind = array.dtype if isinstance(array, np.ndarray) else type(array).__name__
         raise ShapeError(f"{what} must be a float32 array, not {kind}.")
-    if array.squeeze().shape != tuple(n for n in blob.shape if n != 1) and array.shape != (
-        blob.size,
-    ):
+    is_flat = array.shape == (blob.size,)
+    if not is_flat and array.squeeze().shape != tuple(n for n in blob.shape if n != 1):
         raise ShapeError(f"{what} is {array.shape}, but the blob is {blob.shape}.")

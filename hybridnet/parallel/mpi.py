@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import mpi4py.run
 import numpy as np
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
@@ -47,16 +48,8 @@ class Ranks:
         self._has_failed = False
         if self.rank:
             mute_log()
-        report = sys.excepthook
-
-        def report_and_abandon(*error: Any) -> None:
-            self.abandon()
-            report(*error)
-
-        sys.excepthook = report_and_abandon
-        # Under `python -m mpi4py`, a failing exit aborts the job, and that must wait for nobody.
-        if "mpi4py" not in sys.orig_argv:
-            atexit.register(self._leave)
+        self._watch_for_failure()
+        atexit.register(self._leave)
 
     def start_sum(self, values: Memory) -> None:
         host = _on_host(values, is_read=True)
@@ -95,6 +88,21 @@ class Ranks:
     def abandon(self, status: int = 1) -> None:
         self._has_failed = True
         set_abort_status(status)
+
+    def _watch_for_failure(self) -> None:
+        """A failure aborts the job at exit, and that must wait for nobody."""
+        report = sys.excepthook
+
+        def report_and_abandon(*error: Any) -> None:
+            self.abandon()
+            report(*error)
+
+        def note_status(status: Any) -> None:
+            """`python -m mpi4py` calls this when a script exits, with any status."""
+            self._has_failed |= getattr(status, "code", status) not in (None, 0)
+            set_abort_status(status)
+
+        sys.excepthook, mpi4py.run.set_abort_status = report_and_abandon, note_status
 
     def _sum(self, values: Array) -> None:
         """MPI moves data only within its calls, so this thread makes them while kernels run."""

@@ -81,11 +81,19 @@ def rank_one_raises(solver_file):
 def out_of_step(solver_file, slip):
     solver = hn.ParallelSolver(solver_file)
     solver.step(1)
-    if solver.rank == 1 and slip == "exit":
-        sys.exit(2)
+    if solver.rank == 1 and slip.isdigit():
+        sys.exit(int(slip))
     if solver.rank == 0 and slip == "snapshot":
         solver.snapshot()
     solver.step(1)
+
+
+def failing_exit_while_another_waits():
+    from mpi4py import MPI
+
+    if join_job().rank == 1:
+        sys.exit(2)
+    MPI.COMM_WORLD.Barrier()
 
 
 def with_own_output(*words):

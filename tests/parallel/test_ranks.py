@@ -117,11 +117,21 @@ def test_ranks_with_different_settings_or_layers_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("slip", "message"), [("exit", "Rank 1 has exited"), ("snapshot", "Rank 1 is in another call")]
+    ("runner", "slip", "message"),
+    [
+        ([], "2", "Rank 1 has exited"),
+        (["mpi4py", "-m"], "0", "Rank 1 has exited"),
+        ([], "snapshot", "Rank 1 is in another call"),
+    ],
 )
-def test_ranks_that_fall_out_of_step_end_the_job(slip, message):
-    status, output = run_ranks(SCENARIO, "out_of_step", write(2), slip)
+def test_ranks_that_fall_out_of_step_end_the_job(runner, slip, message):
+    status, output = run_ranks(*runner, SCENARIO, "out_of_step", write(2), slip)
     assert status == 1 and message in output
+
+
+def test_a_failing_exit_under_mpi4pys_runner_waits_for_nobody():
+    status, output = run_ranks("mpi4py", "-m", SCENARIO, "failing_exit_while_another_waits")
+    assert status == 2, output
 
 
 def test_a_command_that_writes_files_alone_refuses_to_be_a_rank(monkeypatch, capsys):
