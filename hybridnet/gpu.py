@@ -42,11 +42,8 @@ class Gpu(Protocol):
 
     def may_overlap(self, a: "GpuArray", b: "GpuArray") -> bool: ...
 
-    def describe(self, array: "GpuArray", shape: tuple[int, ...]) -> dict[str, Any]:
-        """Return the ``__cuda_array_interface__``."""
-
     def export(self, array: "GpuArray", shape: tuple[int, ...]) -> Any:
-        """Return an object with DLPack's methods, which keeps the array alive."""
+        """Return an object that keeps the array alive, for DLPack and CUDA's array interface."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,6 +45,13 @@ def is_emulated(request):
 
 
 @pytest.fixture
+def real_gpu(gpu, is_emulated):
+    if is_emulated:
+        pytest.skip("runs only on a real GPU")
+    return gpu
+
+
+@pytest.fixture
 def gpu(is_emulated, monkeypatch):
     """The name of a GPU: an emulated one, unless pytest was given --gpu."""
     if is_emulated:

@@ -6,8 +6,9 @@ from hybridnet.cuda import winograd
 from hybridnet.cuda.convolution import depthwise, gemv
 from hybridnet.cuda.elementwise import rounded_to_tf32
 from hybridnet.cuda.implicit_gemm import implicit_gemm
+from hybridnet.cuda.normalisation import separate_lrn
 from hybridnet.cuda.packing import in_bf16_pairs, in_fours
-from hybridnet.cuda.reduction import longest_sum, separate_lrn
+from hybridnet.cuda.reduction import longest_sum
 from hybridnet.cuda.steps import MOST_VALUES
 from hybridnet.cuda.tile import PAIRED
 from hybridnet.graph import Value

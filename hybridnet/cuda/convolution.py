@@ -7,6 +7,7 @@ from hybridnet.cuda.epilogue import Epilogue, bias_and_slope, finish, residual_o
 from hybridnet.cuda.language import (
     THREADS,
     VECTOR_ALIGNMENT,
+    WARP,
     ZERO,
     ZEROS,
     Divisor,
@@ -34,7 +35,6 @@ from hybridnet.plan.views import Call
 depthwise = convolution_op("depthwise")
 gemv = convolution_op("gemv")
 
-_WARP = 32
 _STRIP = 4  # Pixels.
 
 
@@ -149,9 +149,9 @@ def dot_products(is_bf16: bool) -> Kernel:
 
     def dot_product(operands: Operands, p: Gemv) -> None:
         parts = cuda.shared.array(THREADS, float32)
-        index, thread, total = int32(cuda.grid(1) // _WARP), cuda.threadIdx.x, ZERO
+        index, thread, total = int32(cuda.grid(1) // WARP), cuda.threadIdx.x, ZERO
         pixel, channel = divide(index, p.outputs)
-        for word in range(thread % _WARP * 4, p.words if index < p.total else 0, _WARP * 4):
+        for word in range(thread % WARP * 4, p.words if index < p.total else 0, WARP * 4):
             b = load4(operands[2], channel * p.words + word)
             if is_bf16:
                 a, weights = paired_with(operands[1], pixel, p.depth, word), unpair4(b)
@@ -160,8 +160,8 @@ def dot_products(is_bf16: bool) -> Kernel:
                 total = add_products(total, load4(operands[1], pixel * p.depth + word), b)
         parts[thread] = total
         cuda.syncthreads()
-        if thread % _WARP == 0 and index < p.total:
-            finish(operands, p.epilogue, pixel, channel, gather(parts, thread, _WARP, True))
+        if thread % WARP == 0 and index < p.total:
+            finish(operands, p.epilogue, pixel, channel, gather(parts, thread, WARP, True))
 
     return dot_product
 
@@ -171,5 +171,5 @@ def _gemv(call: Call, setting: Setting) -> Iterator[Launch]:
     (x, weights), outputs = call.value.operands[:2], call.out.shape[3]
     epilogue, words = Epilogue.of(call, outputs), weights.size // outputs
     sizes = Gemv(call.value.size, epilogue, x.shape[3], words, Divisor.of(outputs))
-    blocks, is_bf16 = ceil_div(sizes.total * _WARP, THREADS), call.value.attributes["is_bf16"]
+    blocks, is_bf16 = ceil_div(sizes.total * WARP, THREADS), call.value.attributes["is_bf16"]
     yield Launch(dot_products(is_bf16), blocks, [call.out, *call.operands], sizes)

@@ -20,7 +20,7 @@ from hybridnet.cuda.language import (
     store4,
 )
 from hybridnet.cuda.steps import Launch, Setting, kernel
-from hybridnet.cuda.walk import Axis, axes_of, load_run, locate, run_width
+from hybridnet.cuda.walk import Axis, axes_of, from_lowest, load_run, locate, run_width
 from hybridnet.plan.lowering import ceil_div, merged_axes, padding_copies
 from hybridnet.plan.views import Call, View
 from hybridnet.primitives import movement
@@ -35,7 +35,7 @@ class Copy(NamedTuple):
     total: int
     axes: tuple[Axis, ...]
     has_source: bool
-    origin: int  # Where the source begins, since negative strides reach back from there.
+    origin: int
 
 
 @device_function
@@ -90,7 +90,7 @@ def _copy(out: View, source: View | None, setting: Setting) -> Iterator[Launch]:
     if not (total := out.size):
         return
     axes = merged_axes(out, [source])
-    origin = sum((1 - size) * steps[1] for size, steps in axes if steps[1] < 0)
+    lowest, origin = from_lowest(source) if source else (None, 0)
     turned = next((i for i, (_, steps) in enumerate(axes) if steps[1] == 1), 0)
     if turned and not origin and axes[0][1][0] == 1 and min(axes[0][0], axes[turned][0]) >= 8:
         (rows, (out_pitch, _)), (columns, (_, source_pitch)) = axes.pop(turned), axes.pop(0)
@@ -101,7 +101,6 @@ def _copy(out: View, source: View | None, setting: Setting) -> Iterator[Launch]:
             transpose(), total // (rows * columns) * math.prod(squares), [out, source], sizes
         )
     else:
-        lowest = source and source._replace(offset=source.offset - origin)
         width = run_width(axes, [out, source])
         walk = Copy(total // width, axes_of(axes), source is not None, origin)
         yield setting.for_each(copy_four if width == 4 else copy_value, [out, lowest], walk)

@@ -149,9 +149,9 @@ class Gpu:
 
     def _admit(self, peer: "Gpu") -> None:
         """Let a peer reach this GPU's memory, if it can. Otherwise copies pass through the host."""
-        if peer.name not in self._peers and _call(
-            cu.cuDeviceCanAccessPeer, peer._device, self._device
-        ):
+        if peer.name in self._peers:
+            return
+        if _call(cu.cuDeviceCanAccessPeer, peer._device, self._device):
             access = cu.CUmemAccessDesc()
             access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
             access.location.id = int(peer._device)
@@ -176,9 +176,6 @@ class Gpu:
 
     def may_overlap(self, a: GpuArray, b: GpuArray) -> bool:
         return -4 * a.size < exchange.address_of(a) - exchange.address_of(b) < 4 * b.size
-
-    def describe(self, array: GpuArray, shape: Shape) -> dict[str, Any]:
-        return exchange.Exported(array, shape).__cuda_array_interface__
 
     def export(self, array: GpuArray, shape: Shape) -> Any:
         return exchange.Exported(array, shape)

@@ -17,12 +17,11 @@ from hybridnet.cuda.language import (
     float32,
     int32,
 )
-from hybridnet.cuda.steps import Launch, Setting, kernel, refuse
+from hybridnet.cuda.steps import ENOUGH_THREADS, Launch, Setting, kernel, refuse
 from hybridnet.plan.lowering import ceil_div, indexing_of, tabled_resampling
 from hybridnet.plan.views import Call
 from hybridnet.primitives.indexing import gathered, scattered
 
-_ENOUGH_THREADS = 2**16
 _FARTHEST = float32(2**30)
 
 
@@ -97,7 +96,7 @@ def _indexing(call: Call, setting: Setting) -> Iterator[Launch]:
     assert call.value.op is not None
     sizes = indexing_of(call)
     lines, length = sizes["outer"] * sizes["inner"], sizes["length"]
-    shard_length = max(ceil_div(length * lines, _ENOUGH_THREADS), 16)
+    shard_length = max(ceil_div(length * lines, ENOUGH_THREADS), 16)
     shards = ceil_div(length, shard_length)
     parameters = Indexing(
         total=lines * shards if call.value.op is scattered else call.value.size,

@@ -55,16 +55,14 @@ class _Emitter:
         return self.builder.bitcast(self.address(position), _VECTOR.as_pointer())
 
     def global_address(self, position: int) -> Any:
-        pointer = self.builder.addrspacecast(
-            self.address(position), _FLOAT.as_pointer(_GLOBAL_SPACE)
-        )
-        return self.builder.ptrtoint(pointer, _LONG)
+        return self._address_in(_GLOBAL_SPACE, position, _LONG)
 
     def shared_address(self, position: int) -> Any:
-        pointer = self.builder.addrspacecast(
-            self.address(position), _FLOAT.as_pointer(_SHARED_SPACE)
-        )
-        return self.builder.ptrtoint(pointer, _WORD)
+        return self._address_in(_SHARED_SPACE, position, _WORD)
+
+    def _address_in(self, space: int, position: int, kind: Any) -> Any:
+        pointer = self.builder.addrspacecast(self.address(position), _FLOAT.as_pointer(space))
+        return self.builder.ptrtoint(pointer, kind)
 
     def items(self, position: int) -> list[Any]:
         return list(cgutils.unpack_tuple(self.builder, self.arguments[position]))

@@ -19,7 +19,7 @@ from hybridnet.cuda.language import (
     store4,
 )
 from hybridnet.cuda.steps import Launch, Setting, kernel
-from hybridnet.cuda.walk import Axis, axes_of, locate
+from hybridnet.cuda.walk import Axis, axes_of, from_lowest, locate
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import merged_axes, round_up
@@ -47,7 +47,7 @@ def in_fours(x: Value, groups: int) -> Value:
 class Widening(NamedTuple):
     total: int
     axes: tuple[Axis, ...]  # Of the pixels.
-    origin: int  # Where the source begins, since negative strides reach back from there.
+    origin: int
     channels: int
     channel_stride: int
 
@@ -65,10 +65,10 @@ def widen_pixel(operands: Operands, p: Widening, index: int) -> None:
 def _widened(call: Call, setting: Setting) -> Iterator[Launch]:
     (x,) = call.operands
     assert x is not None
-    origin = sum((1 - n) * step for n, step in zip(x.shape, x.strides, strict=True) if step < 0)
+    lowest, origin = from_lowest(x)
     axes = axes_of(merged_axes(call.out.narrowed(3, 0, 1), [x.narrowed(3, 0, 1)]))
     sizes = Widening(call.value.size // 4, axes, origin, x.shape[3], x.strides[3])
-    yield setting.for_each(widen_pixel, [call.out, x._replace(offset=x.offset - origin)], sizes)
+    yield setting.for_each(widen_pixel, [call.out, lowest], sizes)
 
 
 def in_bf16_pairs(x: Value, axis: int) -> Value:

@@ -1,4 +1,4 @@
-"""Sums, softmax, ranking and response normalisation along the middle of three axes."""
+"""Sums, softmax and ranking along the middle of three axes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,35 +7,26 @@ from hybridnet.cuda import language
 from hybridnet.cuda.language import (
     INFINITY,
     THREADS,
+    WARP,
     ZERO,
-    ZEROS,
     Divisor,
     Float,
     Kernel,
     Operands,
     Pointer,
-    Quad,
     cuda,
     device_function,
     divide,
     float32,
     int32,
-    load4,
     specialised,
-    store4,
 )
-from hybridnet.cuda.steps import MOST_VALUES, Launch, Setting, are_aligned, kernel
-from hybridnet.plan.backend import backend_op
+from hybridnet.cuda.steps import ENOUGH_THREADS, MOST_VALUES, Launch, Setting, kernel
 from hybridnet.plan.lowering import ceil_div, lines_of
 from hybridnet.plan.views import Call
 from hybridnet.primitives import reduction
 
-# Neighbours read each other's values, so unlike the CPU's it cannot work in place.
-separate_lrn = backend_op("lrn")
-
 _LONG_LINE = 64
-_WARP = 32
-_ENOUGH_THREADS = 2**16
 _GATHERERS = 16
 _PARTS = THREADS + _GATHERERS
 
@@ -104,9 +95,9 @@ def along_lines(is_softmax: bool, team: int) -> Kernel:
 
 def longest_sum(outer: int, inner: int) -> int:
     """Few long lines are summed in pieces, so that there are threads enough."""
-    if outer * inner >= _ENOUGH_THREADS:
+    if outer * inner >= ENOUGH_THREADS:
         return MOST_VALUES
-    return 16 * THREADS if inner < _WARP else _LONG_LINE
+    return 16 * THREADS if inner < WARP else _LONG_LINE
 
 
 def _lines(call: Call) -> Lines:
@@ -122,7 +113,7 @@ def _lines(call: Call) -> Lines:
 def _along_axis(call: Call, setting: Setting) -> Iterator[Launch]:
     lines = _lines(call)
     # Many lines side by side are read best with a thread each.
-    team = THREADS if lines.length >= _LONG_LINE and lines.inner.value < _WARP else 1
+    team = THREADS if lines.length >= _LONG_LINE and lines.inner.value < WARP else 1
     function = along_lines(call.value.op is reduction.softmax, team)
     operands = [call.out, *call.operands, None, None, None][:5]
     yield Launch(function, ceil_div(lines.total * team, THREADS), operands, lines)
@@ -147,60 +138,3 @@ def rank_line(operands: Operands, p: Lines, line: int) -> None:
 @kernel(reduction.top_k)
 def _top_k(call: Call, setting: Setting) -> Iterator[Launch]:
     yield setting.for_each(rank_line, [call.out, *call.operands], _lines(call))
-
-
-class ResponseNorm(NamedTuple):
-    total: int
-    channels: Divisor
-    reach: int
-    alpha: Float
-    beta: Float
-    k: Float
-    only_sums: bool  # Of the values themselves, not of their squares.
-
-
-@device_function
-def normalised(p: ResponseNorm, x: Float, total: Float) -> Float:
-    """The base is positive, so a general power would only be slower."""
-    return total if p.only_sums else x * language.exp(-p.beta * language.log(p.k + p.alpha * total))
-
-
-@device_function
-def normalise_response(operands: Operands, p: ResponseNorm, index: int) -> None:
-    out, x = operands
-    channel, total = divide(index, p.channels)[1], ZERO
-    for i in range(-min(p.reach, channel), min(p.reach + 1, p.channels.value - channel)):
-        total += x[index + i] if p.only_sums else x[index + i] * x[index + i]
-    out[index] = normalised(p, x[index], total)
-
-
-@device_function
-def terms_of(p: ResponseNorm, x: Quad) -> Quad:
-    return x if p.only_sums else (x[0] * x[0], x[1] * x[1], x[2] * x[2], x[3] * x[3])
-
-
-@device_function
-def normalise_four(operands: Operands, p: ResponseNorm, index: int) -> None:
-    """For the window of five that nearly every net has."""
-    (out, x), at = operands, int32(4 * index)
-    channel, own = divide(at, p.channels)[1], load4(x, at)
-    before = terms_of(p, load4(x, at - 4) if channel > 0 else ZEROS)
-    after = terms_of(p, load4(x, at + 4) if channel + 4 < p.channels.value else ZEROS)
-    a, b, c, d = terms_of(p, own)
-    first = normalised(p, own[0], before[2] + before[3] + (a + b + c))
-    second = normalised(p, own[1], before[3] + (a + b + c + d))
-    third = normalised(p, own[2], a + b + c + d + after[0])
-    store4(out, at, (first, second, third, normalised(p, own[3], b + c + d + after[0] + after[1])))
-
-
-@kernel(separate_lrn, reduction.window_sum)
-def _lrn(call: Call, setting: Setting) -> Iterator[Launch]:
-    attributes, operands = call.value.attributes, [call.out, *call.operands]
-    alpha, beta, k = (float32(attributes.get(key, 0)) for key in ("alpha", "beta", "k"))
-    channels, reach = Divisor.of(call.out.shape[-1]), attributes["window"] // 2
-    only_sums = call.value.op is reduction.window_sum
-    width = 4 if reach == 2 and are_aligned(operands, channels.value) else 1
-    parameters = ResponseNorm(call.value.size // width, channels, reach, alpha, beta, k, only_sums)
-    yield setting.for_each(
-        normalise_four if width == 4 else normalise_response, operands, parameters
-    )

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +51,6 @@ class Gpu:
 
     def may_overlap(self, a: GpuArray, b: GpuArray) -> bool:
         return np.may_share_memory(values_of(a), values_of(b))
-
-    def describe(self, array: GpuArray, shape: Shape) -> NoReturn:
-        raise AttributeError("The simulator's memory has no __cuda_array_interface__.")
 
     def export(self, array: GpuArray, shape: Shape) -> Any:
         return values_of(array).reshape(shape)

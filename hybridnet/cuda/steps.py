@@ -28,6 +28,7 @@ from hybridnet.plan.schedule import Schedule
 from hybridnet.plan.views import ALIGNMENT, Buffer, Call, View, aligned
 
 MOST_VALUES = 2**31 - 1  # In a tensor: kernels index with 32 bits.
+ENOUGH_THREADS = 2**16  # To keep a GPU busy.
 _BLOCKS_PER_MULTIPROCESSOR = 8  # As many as fit at once.
 
 

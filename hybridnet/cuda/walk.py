@@ -26,6 +26,13 @@ def axes_of(merged: Sequence[tuple[int, Strides]]) -> tuple[Axis, ...]:
     return tuple(Axis(Divisor.of(n), (*steps, *[0] * _OPERANDS)[:_OPERANDS]) for n, steps in filled)
 
 
+def from_lowest(view: View) -> tuple[View, int]:
+    """Negative strides reach back. Return an operand that begins there, and the view's origin."""
+    axes = zip(view.shape, view.strides, strict=True)
+    origin = sum((1 - size) * step for size, step in axes if step < 0)
+    return view._replace(offset=view.offset - origin), origin
+
+
 @device_function
 def locate(axes: tuple[Axis, ...], index: int) -> tuple[int, int, int, int]:
     """Return each operand's offset. The axes come innermost first."""

@@ -13,7 +13,7 @@ from hybridnet.cuda.language import (
     float32,
     int32,
 )
-from hybridnet.cuda.pooling import LOWEST, Span
+from hybridnet.cuda.pooling import LOWEST, Pooling, Span
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
 from hybridnet.plan.lowering import window_between, window_of
@@ -36,13 +36,8 @@ def first_maximum(
     return position
 
 
-class Positions(NamedTuple):
-    total: int
-    window: Window
-
-
 @device_function
-def locate_maximum(operands: Operands, p: Positions, index: int) -> None:
+def locate_maximum(operands: Operands, p: Pooling, index: int) -> None:
     w = p.window
     pixel, channel = divide(index, w.out_channels)
     image, top, left = corner_of(w, pixel)
@@ -52,7 +47,7 @@ def locate_maximum(operands: Operands, p: Positions, index: int) -> None:
 
 @kernel(pool_positions)
 def _pool_positions(call: Call, setting: Setting) -> Iterator[Launch]:
-    sizes = Positions(call.value.size, Window.of(window_of(call)))
+    sizes = Pooling(call.value.size, Window.of(window_of(call)))
     yield setting.for_each(locate_maximum, [call.out, *call.operands], sizes)
 
 

@@ -135,7 +135,7 @@ def run(caffe: Any, case: Arrays, folder: Path) -> dict[str, Any]:
             os.chdir(previous)
 
 
-def compare(case: Arrays, got: dict[str, Any], slack: float = 1.0) -> dict[str, str]:
+def compare(case: Arrays, got: dict[str, Any]) -> dict[str, str]:
     """Return a message for each recorded value that 'got' does not reproduce."""
     meta = read_meta(case)
     expected = {k: v for k, v in case.items() if k.split("/")[0] in EXPECTED}
@@ -158,8 +158,8 @@ def compare(case: Arrays, got: dict[str, Any], slack: float = 1.0) -> dict[str, 
             if key.startswith("final/") and initial is not None and (ref != initial).any():
                 limit, scale = UPDATE_TOLERANCE, np.abs(ref - initial).max()
             error = np.abs(got[key].astype(np.float64) - ref).max() / (scale or 1.0)
-            if not error <= limit * slack:  # written so that NaN fails
-                problems[key] = f"relative error {error:.2e}, limit {limit * slack:.0e}"
+            if not error <= limit:  # written so that NaN fails
+                problems[key] = f"relative error {error:.2e}, limit {limit:.0e}"
     return problems
 
 

@@ -92,23 +92,19 @@ def test_a_published_model_matches_its_reference(name, gpu, is_emulated):
 
 
 @pytest.mark.parametrize("name", nets.SUITE)
-def test_a_benchmark_net_matches_the_cpu(name, gpu, is_emulated, tmp_path):
-    if is_emulated:
-        pytest.skip("runs only on a real GPU")
+def test_a_benchmark_net_matches_the_cpu(name, real_gpu, tmp_path):
     files = nets.write_caffe(name, tmp_path)
     on_cpu = hn.load(*files, device="cpu")
     logits = on_cpu.bottom_names["prob"][0]
     for precision, tolerance in NET_TOLERANCES.items():
-        on_gpu = hn.load(*files, device=gpu, precision=precision)
+        on_gpu = hn.load(*files, device=real_gpu, precision=precision)
         for batch in (1, 9):
             x = nets.images((batch, *on_cpu.blobs["data"].shape[1:]), seed=0)
             expected = on_cpu.run(x, logits)[logits]
             assert relative_error(on_gpu.run(x, logits)[logits], expected) <= tolerance
 
 
-def test_extraction_matches_the_cpu(gpu, is_emulated, tmp_path):
-    if is_emulated:
-        pytest.skip("runs only on a real GPU")
+def test_extraction_matches_the_cpu(real_gpu, tmp_path):
     (photos := tmp_path / "photos").mkdir()
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (21, 240, 300, 3))):
         Image.fromarray(pixels.astype(np.uint8)).save(photos / f"{index}.png")
@@ -119,12 +115,10 @@ def test_extraction_matches_the_cpu(gpu, is_emulated, tmp_path):
     assert relative_error(*(np.load(tmp_path / f"{x}.npy") for x in ("gpu", "cpu"))) <= TOLERANCE
 
 
-def test_results_repeat_exactly(gpu, is_emulated, tmp_path):
-    if is_emulated:
-        pytest.skip("runs only on a real GPU")
+def test_results_repeat_exactly(real_gpu, tmp_path):
     files = nets.write_caffe("resnet50", tmp_path)
     for precision, batch in itertools.product(NET_TOLERANCES, (1, 33)):
-        net = hn.load(*files, device=gpu, precision=precision)
+        net = hn.load(*files, device=real_gpu, precision=precision)
         x = nets.images((batch, 3, 224, 224), seed=0)
         assert len({net.run(x)["prob"].tobytes() for _ in range(20)}) == 1
 

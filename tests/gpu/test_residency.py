@@ -140,10 +140,8 @@ def test_public_ops_agree_on_both_backends(call, gpu):
 
 
 @pytest.fixture(params=["torch", "cupy"])
-def library(request, gpu, is_emulated):
+def library(request, real_gpu):
     """Another array library, with what differs between them."""
-    if is_emulated:
-        pytest.skip("needs a real GPU")
     module = pytest.importorskip(request.param)
     if request.param == "cupy":
         return types.SimpleNamespace(
@@ -152,7 +150,7 @@ def library(request, gpu, is_emulated):
             side_stream=lambda: module.cuda.Stream(non_blocking=True),
         )
     return types.SimpleNamespace(
-        array=lambda x: module.as_tensor(x, device=gpu),
+        array=lambda x: module.as_tensor(x, device=real_gpu),
         from_dlpack=module.from_dlpack,
         side_stream=lambda: module.cuda.stream(module.cuda.Stream()),
     )

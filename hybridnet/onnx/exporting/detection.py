@@ -153,11 +153,8 @@ def _detection_output(
 
 @layer_rule(Proposal)
 def _proposal(layer: Proposal, bottoms: Sequence[Term], formulas: Formulas) -> list[Wire]:
-    param, anchors, (scores, offsets, info) = (
-        layer.param,
-        layer.anchors,
-        (x.read() for x in bottoms),
-    )
+    param, anchors = layer.param, layer.anchors
+    scores, offsets, info = (x.read() for x in bottoms)
     rows, columns = (formulas.size(sizes) for sizes in bottoms[0].sizes[2:])
     scores = reshape(transpose(cut(scores, 1, len(anchors), END), (0, 2, 3, 1)), -1)
     offsets = reshape(transpose(offsets, (0, 2, 3, 1)), rows, columns, -1, 4)

@@ -12,7 +12,7 @@ from hybridnet.onnx.exporting.terms import Term, varies
 from hybridnet.onnx.exporting.wires import InexactError, Size, Wire, as_float, length, node
 
 _MOST_FACTORS = 4
-_LARGEST_DIVISOR = 64
+_DIVISORS = range(2, 65)
 _NO_FORMULA = "it uses a number that follows the size by no known formula"
 
 
@@ -35,9 +35,7 @@ class Formulas:
         for sizes, product in products:
             if line := _line(sizes, wanted):
                 return product * line[0] + line[1]
-        for divisor, (sizes, product) in itertools.product(
-            range(2, _LARGEST_DIVISOR + 1), products
-        ):
+        for divisor, (sizes, product) in itertools.product(_DIVISORS, products):
             if len(set(sizes % divisor)) in (1, divisor):  # Or the place of the step is a guess.
                 for lead in range(divisor):
                     if line := _line((sizes + lead) // divisor, wanted):

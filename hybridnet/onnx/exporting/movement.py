@@ -73,10 +73,8 @@ def _sliced(term: Term, formulas: Formulas) -> Wire:
     for axis in term.order:
         if (term.sizes[axis] != x.sizes[axis]).any():
             ranges = [each[axis] for each in term.each("ranges")]
-            start, stop = (
-                bound([r.start for r in ranges], axis),
-                bound([r.stop for r in ranges], axis),
-            )
+            start = bound([r.start for r in ranges], axis)
+            stop = bound([r.stop for r in ranges], axis)
             cuts.append((start, stop, term.place(axis), formulas.size([r.step for r in ranges])))
     if not cuts:
         return node("Identity", *term.inputs())

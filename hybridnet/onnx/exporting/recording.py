@@ -62,9 +62,8 @@ class Recorder:
                 shapes[name] = top.shape
                 if axis is not None:
                     shapes[name] = (*top.shape[:axis], rows, *top.shape[axis + 1 :])
-                    rows += (
-                        name == layer.top_names[-1] and rows > 1
-                    )  # Layers' counts are unrelated.
+            if axis is not None and rows > 1:
+                rows += 1  # Layers' counts are unrelated.
         return Walk(inputs, shapes, recordings, None)
 
 

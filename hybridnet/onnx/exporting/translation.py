@@ -42,7 +42,7 @@ class Translation:
             recordings = list({id(x): x for x in found}.values())
             bottoms = [self.blobs[name] for name in layer.bottom_names]
             try:
-                if layer in {walk.obstacle[0] for walk in walks[:1] if walk.obstacle}:
+                if walks[0].obstacle and walks[0].obstacle[0] is layer:
                     raise InexactError("it does not take every number of rows that it may be given")
                 recordings = recordings or [present[layer]]
                 _check_sizes(layer, recordings, present[layer])

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.host_memory import Array
 from hybridnet.onnx.exporting.wires import OPSET, SECOND, Wire, upstream
+from hybridnet.plan.lowering import round_up
 
 Declared = Sequence[int | str]  # A shape, with a name for each free size.
 
@@ -100,7 +101,7 @@ class Model:
                 place = {"location": data.name, "offset": offset, "length": array.nbytes}
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
-                offset += -(-array.nbytes // _PAGE) * _PAGE
+                offset += round_up(array.nbytes, _PAGE)
             else:
                 tensor.raw_data = array.tobytes()
 
