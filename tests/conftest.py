@@ -1,3 +1,5 @@
+import gc
+import os
 from importlib.util import find_spec
 
 import pytest
@@ -29,6 +31,12 @@ def build(request, monkeypatch):
         forget_build()
         yield request.param
     forget_build()
+
+
+def pytest_configure():
+    # For the workers and the tests' own processes: its idle threads spin on the others' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(10_000)  # Recording a graph makes many objects, and next to no cycles.
 
 
 def pytest_ignore_collect(collection_path):
