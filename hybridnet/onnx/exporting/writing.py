@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from hybridnet.formats.atomic import atomic_write
+from hybridnet.formats.wire import as_field
 from hybridnet.host_memory import Array
 from hybridnet.onnx.exporting.wires import OPSET, SECOND, Wire, upstream
 from hybridnet.plan.lowering import round_up
@@ -86,31 +87,43 @@ class Model:
             [helper.make_tensor_value_info(x, TensorProto.FLOAT, shape) for x, shape in end.items()]
             for end in (inputs, outputs)
         )
-        model = helper.make_model_gen_version(
-            helper.make_graph(list(self._nodes.values()), name, *ends),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="hybridnet",
-        )
+        graph = [_encoded(helper.make_graph(list(self._nodes.values()), name, *ends))]
         is_large = sum(array.nbytes for array in self._arrays.values()) > MOST_INLINE_BYTES
         data, offset, outside = Path(f"{os.fspath(path)}.data"), 0, {}
         for constant, array in self._arrays.items():
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-            tensor = model.graph.initializer.add(name=constant, data_type=kind, dims=array.shape)
+            tensor = TensorProto(name=constant, data_type=kind, dims=array.shape)
             if is_large and array.nbytes >= _SMALL:
-                tensor.data_location, outside[offset] = TensorProto.EXTERNAL, array
+                tensor.data_location, outside[offset], raw = TensorProto.EXTERNAL, array, []
                 place = {"location": data.name, "offset": offset, "length": array.nbytes}
                 for key, value in place.items():
                     tensor.external_data.add(key=key, value=str(value))
                 offset += round_up(array.nbytes, _PAGE)
             else:
-                tensor.raw_data = array.tobytes()
+                raw = as_field(TensorProto.RAW_DATA_FIELD_NUMBER, [_bytes_of(array)])
+            graph += as_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [_encoded(tensor), *raw])
 
         with atomic_write(path) as file:
-            file.write(model.SerializeToString())
+            file.writelines(_as_model(graph))
             file.flush()  # A full disk must show before the old model's data is replaced.
             if is_large:
                 with atomic_write(data) as weights:
                     for offset, array in outside.items():
                         weights.seek(offset)
-                        weights.write(np.ascontiguousarray(array).data)
+                        weights.write(_bytes_of(array))
         return [data] * is_large + [Path(path)]
+
+
+def _as_model(graph: list[memoryview]) -> list[memoryview]:
+    opsets = [helper.make_opsetid("", OPSET)]
+    version = helper.find_min_ir_version_for(opsets)
+    model = onnx.ModelProto(ir_version=version, producer_name="hybridnet", opset_import=opsets)
+    return [_encoded(model), *as_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+
+def _encoded(message: Any) -> memoryview:
+    return memoryview(message.SerializeToString())
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data
