@@ -8,12 +8,17 @@ QUAD = np.arange(4)[:, None]
 
 
 def load4(source, index):
-    assert not np.count_nonzero(index & 3)
-    return source[index + QUAD] if source.ndim == 1 else source[index : index + 4].copy()
+    if source.ndim == 2:  # A local array, with a column for each lane.
+        assert index % 4 == 0
+        quad = source[index : index + 4].copy()
+    else:
+        assert not np.count_nonzero(index & 3)
+        quad = source.take(index + QUAD)
+    return quad[0], quad[1], quad[2], quad[3]
 
 
 def load_matrices(shared, index):
-    return load4(shared, index).T.reshape(4, WARP)
+    return np.transpose(load4(shared, index)).reshape(4, WARP)
 
 
 def values_in(words, is_bf16):

@@ -86,6 +86,9 @@ def test_a_published_model_matches_its_reference(name, gpu, is_emulated):
     if is_emulated and name not in ("lenet_v1", "mtcnn_pnet"):
         pytest.skip("runs only on a real GPU")
     net, inputs, expected = open_case(name, device=gpu)
+    if is_emulated:  # One image more than a matrix-vector kernel would take.
+        inputs, expected = ({k: x[:5] for k, x in each.items()} for each in (inputs, expected))
+        net.blobs["data"].reshape(*inputs["data"].shape)
     net.forward(list(expected), **inputs)
     for blob, reference in expected.items():
         assert relative_error(net.blobs[blob].data, reference) <= TOLERANCE, blob

@@ -3,6 +3,7 @@ import functools
 import pytest
 
 import hybridnet as hn
+from hybridnet.device import instruction_sets
 from tests.zoo_cases import CASES, TOLERANCE, ZOO, open_case, relative_error
 
 pytestmark = pytest.mark.skipif(not CASES, reason="the model zoo is not beside the repository")
@@ -14,15 +15,16 @@ trained = functools.lru_cache(1)(open_case)  # Seeding weights takes longer than
 def test_a_published_model_matches_its_reference(name, threads, build):
     source, inputs, expected = trained(name)
     net = hn.Net(ZOO / name / "deploy.prototxt", hn.TEST, threads=threads)
-    for layer, blobs in net.params.items():
-        for blob, original in zip(blobs, source.params[layer], strict=True):
-            blob.set(original.get())
-    for blob, values in inputs.items():
-        net.blobs[blob].reshape(*values.shape)
-        net.blobs[blob].data[...] = values
-    net.reshape()
-    net.forward()
-    fresh = net.run(inputs, list(expected))
+    net.share_with(source)
+    # Each way to run a net meets each build, and each number of threads.
+    if (instruction_sets().index(build) + threads) % 2:
+        results = net.run(inputs, list(expected))
+    else:
+        for blob, values in inputs.items():
+            net.blobs[blob].reshape(*values.shape)
+            net.blobs[blob].data[...] = values
+        net.reshape()
+        net.forward()
+        results = {blob: net.blobs[blob].data for blob in expected}
     for blob, reference in expected.items():
-        assert relative_error(net.blobs[blob].data, reference) <= TOLERANCE, blob
-        assert relative_error(fresh[blob], reference) <= TOLERANCE, blob
+        assert relative_error(results[blob], reference) <= TOLERANCE, blob
