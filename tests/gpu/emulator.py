@@ -5,6 +5,7 @@ asynchronous copy poisons its target until the wait, and a misaligned or negativ
 barrier that some threads skip, raises.
 """
 
+import dis
 import functools
 import threading
 from collections import defaultdict
@@ -154,7 +155,8 @@ def with_primitives(function, is_for_a_warp):
     if name in primitives and function is getattr(language, name):
         return primitives[name]
     scope = dict(function.__globals__)
-    scope |= {n: linked(scope[n], is_for_a_warp, names) for n in names if n in scope}
+    used = (x.argval for x in dis.get_instructions(function) if x.opname == "LOAD_GLOBAL")
+    scope |= {n: linked(scope[n], is_for_a_warp, names) for n in used if n in scope}
     cells = (linked(x.cell_contents, is_for_a_warp, names) for x in function.__closure__ or ())
     return FunctionType(function.__code__, scope, closure=tuple(map(CellType, cells)))
 
