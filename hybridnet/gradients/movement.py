@@ -3,8 +3,8 @@
 import itertools
 from typing import Any
 
-from hybridnet.gradients.reverse import gradient_of, no_gradient, rules
-from hybridnet.graph import Value
+from hybridnet.gradients.reverse import Rule, gradient_of, no_gradient, rules
+from hybridnet.graph import Op, Value
 from hybridnet.primitives import indexing, patches
 from hybridnet.primitives import movement as mv
 from hybridnet.primitives.movement import Margins, Ranges, reshape, take
@@ -12,7 +12,7 @@ from hybridnet.primitives.reduction import sum_to
 from hybridnet.primitives.sequence import copy_sequence
 from hybridnet.tensor import Shape
 
-rules |= {
+_RULES: dict[Op, Rule] = {
     mv.literal: no_gradient,
     mv.copied: lambda dy, y, x: [dy],
     mv.reshaped: lambda dy, y, x, shape: [reshape(dy, x.shape)],
@@ -32,6 +32,7 @@ rules |= {
     ],
     patches.from_columns: lambda dy, y, x, shape, window: [patches.to_columns(dy, window=window)],
 }
+rules.update(_RULES)
 
 
 @gradient_of(mv.padded)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from hybridnet.gradients.reverse import gradient_of, no_gradient, rules
-from hybridnet.graph import Value
+from hybridnet.gradients.reverse import Rule, gradient_of, no_gradient, rules
+from hybridnet.graph import Op, Value
 from hybridnet.primitives import pooling, reduction, regions
 from hybridnet.primitives.elementwise import divide, power, scale_shift
 from hybridnet.primitives.movement import broadcast
 from hybridnet.primitives.reduction import window_sum
 
-rules |= {
+_RULES: dict[Op, Rule] = {
     reduction.top_k: no_gradient,
     pooling.pool_positions: no_gradient,
     reduction.reduce_sum: lambda dy, y, x, *absent, axes: [broadcast(dy, x.shape)],
@@ -18,6 +18,7 @@ rules |= {
         reduction.softmax_gradient(dy, y, axis=axis) if x.shape[axis] > 1 else None
     ],
 }
+rules.update(_RULES)
 
 
 @gradient_of(reduction.lrn)
