@@ -65,10 +65,13 @@ def copy_params(net: Any, prefix: str, field: str) -> Arrays:
     }
 
 
+def open_net(caffe: Any, case: Arrays, path: str) -> Any:
+    options = {k: v for k, v in read_meta(case).items() if k in ("level", "stages", "weights")}
+    return caffe.Net(path, getattr(caffe, str(case["phase"])), **options)
+
+
 def run_net(caffe: Any, case: Arrays) -> dict[str, Any]:
-    meta = read_meta(case)
-    options = {k: meta[k] for k in ("level", "stages", "weights") if k in meta}
-    net = caffe.Net("net.prototxt", getattr(caffe, str(case["phase"])), **options)
+    meta, net = read_meta(case), open_net(caffe, case, "net.prototxt")
     got: dict[str, Any] = {}
     if meta.get("warmup"):
         net.forward()

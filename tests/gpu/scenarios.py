@@ -147,6 +147,27 @@ def exchange(folder):
     assert not fake.errors, fake.errors
 
 
+def peer_copies(folder):
+    fake = Driver(folder)
+    from hybridnet.device import gpu_for
+    from hybridnet.gpu import GpuArray
+    from hybridnet.parallel.arithmetic import copy
+
+    source, target = (GpuArray.empty(gpu_for(x), 5) for x in ("cuda:0", "cuda:1"))
+    fake.contexts.append("the caller's")
+    values, result = np.arange(5, dtype=np.float32), np.empty(5, np.float32)
+    for first_read in (target, source):  # Each order shows the lack of one of the two waits.
+        values += 1
+        source.upload(values)
+        copy(target, source)
+        source.gpu.fill(source, 0)
+        first_read.download(result)
+        target.download(result)
+        np.testing.assert_array_equal(result, values)
+    assert fake.calls["cuMemcpyPeerAsync"] == 2 and fake.calls["cuMemPoolSetAccess"] == 1
+    assert not fake.errors and fake.contexts == ["the caller's"], (fake.errors, fake.contexts)
+
+
 def compilation(folder):
     """Every kernel, for two architectures. It uses none of the CPU's kernels."""
     _driver = Driver(folder)

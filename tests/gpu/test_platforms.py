@@ -39,3 +39,8 @@ def test_a_pass_is_one_graph_launch_and_its_kernels_are_kept_on_disk(tmp_path):
 @without_a_driver
 def test_gpu_memory_is_shared_by_both_protocols(tmp_path):
     play("exchange", tmp_path)
+
+
+@without_a_driver
+def test_peer_copies_are_in_order_with_both_devices(tmp_path):
+    play("peer_copies", tmp_path)

@@ -28,11 +28,8 @@ def listed_refusals():
 
 def open_case(path, folder):
     case = dict(np.load(path))
-    meta = check.read_meta(case)
-    options = {key: meta[key] for key in ("level", "stages", "weights") if key in meta}
     (folder / "net.prototxt").write_text(str(case["prototxt"]))
-    phase = getattr(hn, str(case["phase"]))
-    net = hn.Net(folder / "net.prototxt", phase, **options)
+    net = check.open_net(hn, case, str(folder / "net.prototxt"))
     check.set_params(net, case)
     expected = check.section(case, "batch/0") | check.section(case, "out")
     inputs = expected | check.section(case, "in")

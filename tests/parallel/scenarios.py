@@ -15,29 +15,6 @@ from hybridnet.parallel.job import join_job
 from tests.parallel.runs import weights_of
 
 
-def peer_copies(folder):
-    from tests.gpu.stand_in_driver import Driver
-
-    fake = Driver(folder)
-    from hybridnet.device import gpu_for
-    from hybridnet.gpu import GpuArray
-    from hybridnet.parallel.arithmetic import copy
-
-    source, target = (GpuArray.empty(gpu_for(x), 5) for x in ("cuda:0", "cuda:1"))
-    fake.contexts.append("the caller's")
-    values, result = np.arange(5, dtype=np.float32), np.empty(5, np.float32)
-    for first_read in (target, source):  # Each order shows the lack of one of the two waits.
-        values += 1
-        source.upload(values)
-        copy(target, source)
-        source.gpu.fill(source, 0)
-        first_read.download(result)
-        target.download(result)
-        np.testing.assert_array_equal(result, values)
-    assert fake.calls["cuMemcpyPeerAsync"] == 2 and fake.calls["cuMemPoolSetAccess"] == 1
-    assert not fake.errors and fake.contexts == ["the caller's"], (fake.errors, fake.contexts)
-
-
 def overlap(solver_file):
     """The backward pass is held up until the sums that it has started have come in."""
     from hybridnet.net.live_diffs import LiveDiffs

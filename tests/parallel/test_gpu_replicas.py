@@ -1,6 +1,3 @@
-import ctypes.util
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -98,10 +95,3 @@ def test_extract_deals_batches_to_each_gpu(pair, monkeypatch):
     assert sorted(sizes.values()) == [[1], [2, 1]]
     for ending in ("npy", "txt", "json"):
         assert Path(f"two.{ending}").read_bytes() == Path(f"one.{ending}").read_bytes()
-
-
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a real driver")
-def test_gpu_peer_copies_are_in_order_with_both_devices(tmp_path):
-    pytest.importorskip("numba")
-    command = [sys.executable, "-m", "tests.parallel.scenarios", "peer_copies", tmp_path]
-    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
