@@ -8,8 +8,9 @@ KERNELS := setup.py hybridnet/_core.pyx $(wildcard hybridnet/cpu/*.pxi hybridnet
 demo: build .venv/extra-demo
 	$(BIN)/python examples/demo.py
 
+# Without bytecode, each of the tests' many processes would compile all that it imports.
 test: build .venv/extra-test
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
 lint: build .venv/extra-lint .venv/extra-test
 	$(BIN)/ruff check .

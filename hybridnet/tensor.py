@@ -154,7 +154,7 @@ class Tensor:
         memory = self.storage.export(self.size)
         # A consumer holds only the tensor, whose memory a later `set` would otherwise free.
         self.__dict__.setdefault("_exported", set()).add(memory.allocation)
-        return memory.gpu.describe(memory, self.shape)
+        return dict(memory.gpu.export(memory, self.shape).__cuda_array_interface__)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self.device == CPU or options.get("dl_device") == (_DLPACK_CPU, 0):

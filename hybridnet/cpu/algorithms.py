@@ -121,8 +121,8 @@ def _select_conv(value: Value, flops: int, target: Target) -> Value:
         return narrow_direct(value, per_word, flops=flops)
     if _is_worth_unstriding(value):
         return _select_conv(_unstrided(value), flops, target._replace(precision="fp32"))
-    if is_weight_gradient(value) and _is_worth_tiling(value):
-        return _select_sum(in_tiles(value), flops, target)
+    if is_weight_gradient(value) and _is_worth_tiling(value, parts := in_tiles(value)):
+        return _select_sum(parts, flops, target)
 
     panels = Panels.of(weights, groups, tile_width())
     if side := _best_side(value)[1]:
@@ -237,7 +237,6 @@ def _select_sum(parts: list[Value], flops: int, target: Target) -> Value:
     return total
 
 
-def _is_worth_tiling(value: Value) -> bool:
-    parts = in_tiles(value)
+def _is_worth_tiling(value: Value, parts: list[Value]) -> bool:
     tiling = sum(x.size for part in parts for x in part.inputs) * _TILING_COST
     return sum(_best_side(part)[0] for part in parts) + tiling < _best_side(value)[0]

@@ -35,7 +35,8 @@ def test_a_missing_file_is_named(tmp_path):
 def test_no_truncation_of_the_file_lets_the_net_run(weights):
     content = weights.read_bytes()
     last_needed = content.rindex(b"\x3a\x03\x0a\x01\x04") + 5  # The shape of the last bias.
-    for length in range(0, last_needed):
+    alike = range(last_needed - 3400, last_needed - 100)  # All these cut the same array.
+    for length in {*range(last_needed)} - {*alike} | {*alike[::97]}:
         weights.write_bytes(content[:length])
         with pytest.raises(hn.ModelError, match=r"small\.caffemodel"):
             net_with(weights).forward(data=X)
