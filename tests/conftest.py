@@ -1,3 +1,5 @@
+import gc
+import os
 from importlib.util import find_spec
 
 import pytest
@@ -31,6 +33,12 @@ def build(request, monkeypatch):
     forget_build()
 
 
+def pytest_configure():
+    # For the workers and the tests' own processes: its idle threads spin on the others' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(10_000)  # Recording a graph makes many objects, and next to no cycles.
+
+
 def pytest_ignore_collect(collection_path):
     return True if collection_path.name == "gpu" and not find_spec("numba") else None
 
@@ -42,6 +50,13 @@ def pytest_addoption(parser):
 @pytest.fixture
 def is_emulated(request):
     return not request.config.getoption("--gpu")
+
+
+@pytest.fixture
+def real_gpu(gpu, is_emulated):
+    if is_emulated:
+        pytest.skip("runs only on a real GPU")
+    return gpu
 
 
 @pytest.fixture
