@@ -4,26 +4,26 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from hybridnet.errors import ModelError
+from hybridnet.errors import ModelError, allocating
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_weights import read_hdf5_weights
 from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 from hybridnet.formats.wire import as_field, parse_in_place
+from hybridnet.limits import AXES, LAYERS, MODEL_BYTES, TENSOR_VALUES
 
 _WeightsFile = schema.message_class("weights.WeightsFile")
 _Blob = schema.message_class("weights.Blob")
 
 _OLD_AXES = ("num", "channels", "height", "width")
-_MOST_AXES = 32
 _RAW_DTYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # By caffe.Type.
-_LARGEST_FILE = 2**31 - 1  # Protobuf's limit on one message.
 
 
 def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
@@ -31,7 +31,11 @@ def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
     if lookalikes.is_hdf5(path):
         return read_hdf5_weights(path)
     file, head = _read_message(path, _WeightsFile)
-    layers = [] if file is None else [_decode_layer(layer, path) for layer in _with_blobs(file)]
+    # A file also lists the Split layers that its net was given.
+    if file is not None and (count := len(file.v1_layers) + len(file.layers)) > 2 * LAYERS:
+        raise ModelError(f"{path}: it has {count:,} layers, and the limit is {2 * LAYERS:,}.")
+    with allocating():
+        layers = [] if file is None else [_decode_layer(x, path) for x in _with_blobs(file)]
     if not layers:
         raise ModelError(f"{path}: {_why_no_weights(head, parsed=file is not None)}")
     return layers
@@ -71,15 +75,23 @@ def write_weights(
         file.write(schema.NetParameter(name=net_name).SerializeToString())
         for index, (layer, arrays) in enumerate(layers):
             file.writelines(_encode_layer(layer, arrays, diffs[index] if diffs else ()))
-            if file.tell() > _LARGEST_FILE:
+            if file.tell() > MODEL_BYTES:
                 raise ModelError(
                     f"{path}: the weights exceed the 2 GiB that a caffemodel can hold."
                 )
 
 
+def read_model_file(path: str | os.PathLike[str]) -> memoryview:
+    """Return the bytes of a file that is one protobuf message."""
+    if (size := Path(path).stat().st_size) > MODEL_BYTES:
+        raise ModelError(f"{path}: the file has {size:,} bytes, and the limit is {MODEL_BYTES:,}.")
+    with allocating():  # NumPy's memory has huge pages, so it fills faster.
+        return np.fromfile(path, np.uint8).data
+
+
 def _read_message(path: str | os.PathLike[str], kind: Any) -> tuple[schema.Message | None, bytes]:
     """Return the message, or None if the file is not one, and the file's first bytes."""
-    content = np.fromfile(path, np.uint8).data  # NumPy's memory has huge pages, so it fills faster.
+    content = read_model_file(path)
     head = bytes(content[: lookalikes.HEAD_SIZE])
     try:
         return parse_in_place(kind, content), head
@@ -119,8 +131,8 @@ def _decode_layer(layer: schema.Message, path: str | os.PathLike[str]) -> Stored
 
 def _decode_blob(blob: schema.Message) -> StoredBlob:
     shape, padded = stored_shape(blob)
-    if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or _extent(shape) > _LARGEST_FILE:
-        raise ModelError(f"a blob has the impossible shape {shape[: _MOST_AXES + 1]}.")
+    if len(shape) > AXES or min(shape, default=0) < 0 or _extent(shape) > TENSOR_VALUES:
+        raise ModelError(f"a blob has the impossible shape {shape[: AXES + 1]}.")
     content, dtype = _stored_bytes(blob)
     count = len(content) / dtype.itemsize
     if count != math.prod(shape):

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet.errors import ModelError
+from hybridnet.errors import HybridnetError, ModelError, allocating
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_package import import_h5py
 from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
+from hybridnet.limits import NESTING, TENSOR_VALUES, check_count
 
-_MOST_VALUES = 2**31 - 1  # Caffe's limit on one blob.
+_BEST_COMPRESSION = 1032  # Of gzip.
 # A layer whose name cannot be a group's is stored as '#<position>', with the name as an attribute.
 _GROUP_NAME = re.compile(r"(?!#|\.\Z)[^/\0]+")
 _NAME_ATTRIBUTE = "layer_name"
@@ -31,8 +32,9 @@ def read_hdf5_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
                 raise ModelError(
                     "this is a solver state. The weights are in the .caffemodel.h5 saved beside it."
                 )
-            layers = _read_layers(file)
-    except ModelError as error:
+            with allocating():
+                layers = _read_layers(file)
+    except HybridnetError as error:
         raise ModelError(f"{path}: {error}") from None
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:  # All are h5py's.
         raise ModelError(
@@ -84,6 +86,7 @@ def _read_layers(file: Any) -> list[StoredLayer]:
     groups: defaultdict[str, dict[int, StoredBlob]] = defaultdict(dict)
 
     def visit(name: str, item: Any) -> None:
+        check_count(name.count("/"), NESTING, "groups within groups")
         # Groups may nest, as when a script has written a layer with '/' in its name.
         match = re.fullmatch(r"data/(.+)/(\d{1,3})", name, re.ASCII | re.DOTALL)
         if match and isinstance(item, h5py.Dataset):
@@ -104,8 +107,10 @@ def _layer_name(data: Any, key: str) -> str:
 def _read_blob(dataset: Any) -> StoredBlob:
     if dataset.external or dataset.is_virtual:
         raise ModelError(f"{dataset.name!r} keeps its values in another file, which is not read.")
-    if dataset.dtype.kind not in "fiu" or dataset.shape is None or dataset.size > _MOST_VALUES:
+    if dataset.dtype.kind not in "fiu" or dataset.shape is None or dataset.size > TENSOR_VALUES:
         raise ModelError(
             f"{dataset.name!r}, of type {dataset.dtype} and shape {dataset.shape}, is not a blob."
         )
+    if dataset.nbytes > _BEST_COMPRESSION * dataset.id.get_storage_size():
+        raise ModelError(f"{dataset.name!r} has the shape {dataset.shape}, but not its values.")
     return StoredBlob(np.asarray(dataset[()], np.float32))

@@ -3,6 +3,7 @@
 from hybridnet.errors import ModelError
 from hybridnet.formats import schema
 from hybridnet.formats.v0 import upgrade_v0
+from hybridnet.limits import LAYERS, check_count
 
 # Every other V1 type is its enum name in CamelCase.
 _IRREGULAR_V1_TYPES = {
@@ -44,6 +45,7 @@ def upgrade(net: schema.Message) -> dict[int, int]:
         raise ModelError(
             "the definition mixes 'layer' with the older 'layers'. Write every layer one way."
         )
+    check_count(len(net.layers) + len(net.layer), LAYERS, "layers")
     written = upgrade_v0(net) if net.layers else range(len(net.layer))
     net.layer.extend(_from_v1(layer) for layer in net.layers)
     if net.input or net.input_dim or net.input_shape:

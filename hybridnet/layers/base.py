@@ -12,6 +12,7 @@ from hybridnet.formats import schema
 from hybridnet.gradients import backpropagate
 from hybridnet.graph import Value, leaf
 from hybridnet.layers.fillers import Filler
+from hybridnet.limits import check_tensor
 from hybridnet.primitives.noise import uniform
 from hybridnet.tensor import Shape
 
@@ -63,6 +64,7 @@ class Layer:
     def add_weight(self, shape: Shape, filler: schema.Message | float = 0.0) -> None:
         """Add a blob, to be filled only if something reads it before a file replaces it."""
         blob = Blob.zeros(shape)
+        check_tensor(blob.shape)
         self.fillers.append(Filler(filler, blob.shape))
         blob.storage.pending = self.fillers[-1]
         self.blobs.append(blob)

@@ -11,6 +11,7 @@ from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.base import TWO, GraphLayer, HostLayer
 from hybridnet.layers.registry import register_layer
+from hybridnet.limits import UNROLLED_STEPS, check_count, check_table
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.movement import constant
 from hybridnet.primitives.suppression import highest_first, surviving_boxes
@@ -32,12 +33,15 @@ class PriorBox(GraphLayer):
         self.check(
             len(param.max_size) in (0, len(param.min_size)), "give each min_size a max_size."
         )
+        shapes = len(param.min_size) * (1 + len(param.aspect_ratio))
+        check_count(shapes, UNROLLED_STEPS, "pairs of min_size and aspect_ratio")
         self.check(len(param.variance) in (0, 1, 4), "it takes one variance or four.")
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         cells, image = (x.shape[2:] for x in bottom)
         require(len(cells) == len(image) == 2 and all(cells + image), "its bottoms must be images.")
-        param = self.param
+        param, sizes = self.param, self.box_sizes()
+        check_table(8 * len(sizes) * math.prod(cells), "prior boxes")
         height = param.img_h or param.img_size or image[0]
         width = param.img_w or param.img_size or image[1]
         ys = (np.arange(cells[0]) + param.offset) * (
@@ -45,7 +49,7 @@ class PriorBox(GraphLayer):
         )
         xs = (np.arange(cells[1]) + param.offset) * (param.step_w or param.step or width / cells[1])
         centres = np.stack(np.meshgrid(xs, ys), -1)[:, :, None]
-        halves = np.array(self.box_sizes()) / 2
+        halves = np.array(sizes) / 2
         boxes = np.concatenate([centres - halves, centres + halves], -1) / ([width, height] * 2)
         variances = np.broadcast_to(list(param.variance) or 0.1, boxes.shape)
         both = np.stack([boxes.clip(0, 1) if param.clip else boxes, variances])
@@ -77,7 +81,9 @@ class DetectionOutput(HostLayer):
         offsets, scores, priors = bottom[:3]
         classes = self.param.num_classes
         self.check(classes, "num_classes must be set, and above 0.")
-        fits = len(priors) >= 3 and priors[0] and priors[1] == 2 and math.prod(priors[2:]) % 4 == 0
+        fits = (
+            len(priors) >= 3 and all(priors) and priors[1] == 2 and math.prod(priors[2:]) % 4 == 0
+        )
         require(fits, f"its third bottom, {priors}, does not hold prior boxes and variances.")
         count = math.prod(priors[2:]) // 4
         for shape, each in ((offsets, 4 * self.box_sets), (scores, classes)):

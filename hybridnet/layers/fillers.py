@@ -6,9 +6,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from hybridnet.errors import ModelError, did_you_mean
+from hybridnet.errors import ModelError, allocating, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.host_memory import Array
+from hybridnet.limits import check_tensor
 from hybridnet.tensor import Shape
 
 _seeds = [np.random.SeedSequence()]
@@ -47,8 +48,10 @@ class Filler:
     def draw(self, random: np.random.Generator) -> Array:
         if not math.prod(self.shape):
             return np.zeros(self.shape, np.float32)
-        values = _KINDS[self.spec.type](self.spec, self.shape, random)
-        return np.broadcast_to(np.asarray(values, np.float32), self.shape)
+        check_tensor(self.shape)
+        with allocating():
+            values = _KINDS[self.spec.type](self.spec, self.shape, random)
+            return np.broadcast_to(np.asarray(values, np.float32), self.shape)
 
 
 def _constant(spec: schema.Message, shape: Shape, random: np.random.Generator) -> Array:

@@ -9,6 +9,7 @@ from hybridnet.blob import Blob
 from hybridnet.host_memory import Array
 from hybridnet.layers.base import THREE, HostLayer
 from hybridnet.layers.registry import register_layer
+from hybridnet.limits import check_table
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.suppression import highest_first, surviving_boxes
 from hybridnet.tensor import Shape
@@ -32,6 +33,7 @@ class Proposal(HostLayer):
         self.check(
             all(0 < x < math.inf for x in ratios + scales), "ratios and scales must be above 0."
         )
+        check_table(2 * len(ratios) * len(scales), "anchors")
         widths = np.round(self.param.base_size / np.sqrt(ratios))
         sizes = np.stack([widths, np.round(widths * ratios)], 1)
         self.anchors = np.float32(sizes[:, None] * np.reshape(scales, (-1, 1))).reshape(-1, 2)

@@ -9,6 +9,7 @@ from hybridnet.blob import Blob
 from hybridnet.graph import Value
 from hybridnet.layers.base import THREE, TWO, Diffs, Gradients, GraphLayer
 from hybridnet.layers.registry import register_layer
+from hybridnet.limits import UNROLLED_STEPS, check_count
 from hybridnet.primitives.convolution import multiply_transposed
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.elementwise import scale_shift, sigmoid, tanh
@@ -82,6 +83,7 @@ class _Recurrent(GraphLayer):
         fits = len(x.shape) >= 2 and x.shape[0] and continues.shape == x.shape[:2]
         require(fits, f"it takes (T, N, ...) and (T, N), not {x.shape} and {continues.shape}.")
         steps, batch = continues.shape
+        check_count(steps, UNROLLED_STEPS, "time steps")
         wanted = (1, batch, self.param.num_output)
         require(all(y.shape == wanted for y in state), f"its first state must be {wanted}.")
 

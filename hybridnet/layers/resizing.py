@@ -8,14 +8,12 @@ import numpy as np
 from hybridnet.graph import Value
 from hybridnet.layers.base import Diffs, Gradients, GraphLayer, require_one_shape
 from hybridnet.layers.registry import register_layer
-from hybridnet.primitives.declaring import require
+from hybridnet.primitives.declaring import check_countable, require
 from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.indexing import Taps, resampled, scattered
 from hybridnet.primitives.movement import broadcast, channels_first, channels_last, reshape
 from hybridnet.primitives.pooling import pool
 from hybridnet.tensor import Shape
-
-_LONGEST_SIDE = 2**20  # For Interp, which makes a table for each.
 
 
 def repeat_pixels(x: Value, down: int, across: int) -> Value:
@@ -80,10 +78,8 @@ class Interp(GraphLayer):
         self.check(max(param.pad_beg, param.pad_end) <= 0, "pad_beg and pad_end can only crop.")
         kept = [range(length)[-param.pad_beg : length + param.pad_end] for length in x.shape[1:3]]
         size = self._size(tuple(map(len, kept)))
-        require(
-            all(kept) and 0 < min(size) <= max(size) <= _LONGEST_SIDE,
-            f"cannot resize {x.shape[1:3]} to {size}.",
-        )
+        require(all(kept) and min(size) > 0, f"cannot resize {x.shape[1:3]} to {size}.")
+        check_countable(max(size))
         # The pass along the rows, whose runs are shorter, gets the smaller image.
         for i in (1, 0) if size[0] > len(kept[0]) else (0, 1):
             x = resampled(x, axis=1 + i, taps=_linear_taps(x.shape[1 + i], kept[i], size[i]))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from hybridnet.blob import Blob
-from hybridnet.errors import HybridnetError, ModelError, UnknownNameError, did_you_mean
+from hybridnet.errors import HybridnetError, ModelError, UnknownNameError, allocating, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.formats.prototxt import Definition
 from hybridnet.layers import HostLayer, Layer, Source, create_layer
@@ -33,9 +33,8 @@ class Structure:
         self.blobs: dict[str, Blob] = {}
         self.seed = Blob.zeros(SEED.shape)  # Of the latest pass that drew random values.
         self.last_writer: dict[str, int] = {}  # For each memory, the index of a layer.
-        self.backward_cuts: Sequence[
-            int
-        ] = ()  # Backward plans end with the layers of these indices.
+        # Backward plans end with the layers of these indices.
+        self.backward_cuts: Sequence[int] = ()
         unread: set[str] = set()
         trace = Trace(self.memory_of, {})
         for spec in wire(definition, phase, level, stages):
@@ -44,8 +43,8 @@ class Structure:
                 layer.setup([trace.shapes[name] for name in layer.bottom_names])
                 self._connect(layer)
                 trace.add(layer)
-            for name in layer.top_names:
-                self.blobs[name].resize(trace.shapes[name])
+                for name in layer.top_names:
+                    self.blobs[name].resize(trace.shapes[name])
             self.layers.append(layer)
             unread.difference_update(layer.bottom_names)
             unread.update(spec.top)
@@ -86,7 +85,8 @@ class Structure:
     def blaming(self, spec: schema.Message) -> Iterator[None]:
         """Put the file, line and name of a layer in front of any error raised within."""
         try:
-            yield
+            with allocating():
+                yield
         except HybridnetError as error:
             located = type(error)(f"{self.definition.locate(spec)}: {error}")
             raise located.with_traceback(error.__traceback__) from error.__cause__

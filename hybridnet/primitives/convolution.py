@@ -13,7 +13,7 @@ import numpy as np
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.primitives import movement
-from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.declaring import check_span, op, require
 from hybridnet.primitives.elementwise import UNBOUNDED, prelu
 from hybridnet.tensor import Shape
 
@@ -65,6 +65,7 @@ def _convolved(
     expected = weights[1] * groups
     require(x[3] == expected, f"the input has {x[3]} channels, but the weights take {expected}.")
     reach = [(weights[2 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
+    check_span(x[1:3], [*map(max, reach, dilation)], stride, pad)
     room = [x[1 + i] + pad[i] + pad[2 + i] - reach[i] for i in (0, 1)]
     require(
         min(room) >= 0,

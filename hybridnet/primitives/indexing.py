@@ -7,7 +7,8 @@ import numpy as np
 
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
-from hybridnet.primitives.declaring import op, require
+from hybridnet.limits import check_table
+from hybridnet.primitives.declaring import check_countable, op, require
 from hybridnet.primitives.movement import constant
 from hybridnet.tensor import Shape
 
@@ -59,6 +60,7 @@ def scattered(x: Array, indices: Array, *, axis: int, size: int, adds: bool) -> 
 
 def _resampled(x: Shape, *, axis: int, taps: "Taps") -> Shape:
     require(x[axis] == taps.inputs, f"axis {axis} of {x} does not have {taps.inputs} values.")
+    check_countable(taps.inputs)  # Kernels trust the table, whose sources are floats.
     return _resized(x, axis, len(taps.sources))
 
 
@@ -76,7 +78,9 @@ class Taps:
         outputs, taps = outputs[order], taps[order]
         rows = self.sources[outputs, taps]
         columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        sources, weights = np.zeros((2, self.inputs, columns.max(initial=0) + 1))
+        width = int(columns.max(initial=0)) + 1
+        check_table(self.inputs * width, "gradient's taps")
+        sources, weights = np.zeros((2, self.inputs, width))
         sources[rows, columns], weights[rows, columns] = outputs, self.weights[outputs, taps]
         return Taps(len(self.sources), sources, weights)
 

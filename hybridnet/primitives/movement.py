@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hybridnet.errors import allocating
 from hybridnet.graph import Strides, Value
 from hybridnet.host_memory import Array
 from hybridnet.primitives.declaring import op, require
@@ -120,8 +121,12 @@ def joined(*parts: Array, axis: int) -> Array:
 
 
 @op(lambda *, content, shape: shape)
-def literal(*, content: bytes, shape: Shape) -> Array:
-    """Fixed values. A plan treats them as weights, so there is no kernel."""
+def literal(*, content: bytes | range, shape: Shape) -> Array:
+    """Fixed values, or a range of their bits. A plan treats them as weights, so needs no kernel."""
+    if isinstance(content, range):
+        with allocating():
+            bits = np.arange(content.start, content.stop, dtype=np.uint32)
+        return bits.view(np.float32).reshape(shape)
     return np.frombuffer(content, np.float32).reshape(shape)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from hybridnet.graph import Value, leaf
 from hybridnet.host_memory import Array
 from hybridnet.primitives.elementwise import scrambled
-from hybridnet.primitives.movement import constant, reshape, take
+from hybridnet.primitives.movement import constant, literal, reshape, take
 from hybridnet.tensor import Shape
 
 SEED = leaf(object(), (2,))  # An input of each pass that is random.
@@ -31,5 +31,5 @@ def uniform(shape: Shape, stream: int) -> Value:
 
 def _distinct(shape: Shape) -> Value:
     """Consecutive floats from 1 up, since only 2**24 whole numbers are floats."""
-    bits = np.float32(1).view(np.uint32) + np.arange(math.prod(shape), dtype=np.uint32)
-    return constant(bits.view(np.float32).reshape(shape))
+    one = int(np.float32(1).view(np.uint32))
+    return literal(content=range(one, one + math.prod(shape)), shape=shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet.host_memory import Array
 from hybridnet.primitives.convolution import Pads, Pair
-from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.declaring import EXACT_UP_TO, check_span, op, require
 from hybridnet.tensor import Shape
 
 LOWEST = np.finfo(np.float32).min
@@ -21,6 +21,7 @@ def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, **_:
         min(size) > 0,
         f"the input is {x[1]}x{x[2]}, too small for a window of {kernel[0]}x{kernel[1]}.",
     )
+    check_span(x[1:3], kernel, stride, pad)
     return (x[0], *size, x[3])
 
 
@@ -51,7 +52,8 @@ def pool(x: Array, *, average: bool, **window: Any) -> Array:
 
 
 def check_numbered(x: Shape) -> None:
-    require(x[1] * x[2] <= 2**24, f"a float cannot number the pixels of a {x[1]}x{x[2]} image.")
+    fits = x[1] * x[2] <= EXACT_UP_TO
+    require(fits, f"a float cannot number the pixels of a {x[1]}x{x[2]} image.")
 
 
 def _located(x: Shape, **window: Any) -> Shape:

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
+from hybridnet.limits import WINDOW_SPAN
 from hybridnet.primitives.declaring import op, require
 from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.movement import reshape
@@ -63,6 +64,7 @@ def softmax_gradient(dy: Array, y: Array, *, axis: int) -> Array:
 
 def _normalised(x: Shape, *, window: int, **_: float) -> Shape:
     require(window > 0 and window % 2, f"the window must be odd, not {window}.")
+    require(window <= WINDOW_SPAN, f"its window of {window} is past the limit of {WINDOW_SPAN:,}.")
     return _same(x, axis=0)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.primitives.convolution import Pair
-from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.declaring import EXACT_UP_TO, op, require
 from hybridnet.primitives.pooling import Area, check_numbered, first_maximum, pixel_numbers
 from hybridnet.tensor import Shape
 
@@ -22,6 +22,7 @@ def _binned(
     x: Shape, regions: Shape, *, size: Pair, scale: float, position_sensitive: bool
 ) -> Shape:
     require(len(x) == 4 and min(size) > 0, f"cannot pool {x} into {size} bins.")
+    require(abs(scale) <= EXACT_UP_TO, f"its spatial_scale, {scale:g}, is past 2**24.")
     require(regions[1:] == (5,), f"regions are rows of 5 values, not {regions}.")
     return (regions[0], *size, x[3] // math.prod(size) if position_sensitive else x[3])
 

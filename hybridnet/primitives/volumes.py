@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hybridnet.graph import Value
+from hybridnet.limits import UNROLLED_STEPS, check_count
 from hybridnet.primitives import patches
 from hybridnet.primitives.convolution import convolve
 from hybridnet.primitives.declaring import require
@@ -42,6 +43,7 @@ class Sliding(NamedTuple):
 
     def taps(self, positions: int) -> list[range]:
         """Return what each tap meets along the first axis, once that is padded."""
+        check_count(math.prod(self.kernel[:-2]), UNROLLED_STEPS, "taps before its last two axes")
         starts = range(0, self.kernel[0] * self.dilation[0], self.dilation[0])
         return [range(x, x + (positions - 1) * self.stride[0] + 1, self.stride[0]) for x in starts]
 

@@ -4,15 +4,19 @@ An operator is a function. Its inputs are positional, and its attributes are key
 it does not know is refused. An input annotated as an `Array` must be known when the layer records.
 """
 
+import functools
 import inspect
+import re
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any, TypeVar, get_args
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from hybridnet.errors import HybridnetError, ModelError, ShapeError
+from hybridnet.errors import HybridnetError, ModelError, ShapeError, allocating
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.base import axis_of
@@ -22,7 +26,6 @@ from hybridnet.tensor import Shape
 
 Operand = Value | Array
 Integers = Array | Sequence[int]  # An input that earlier opsets have as an attribute.
-EXACT_UP_TO = 2**24  # In float32, which is what blobs hold.
 
 _Function = TypeVar("_Function", bound=Callable[..., Value | list[Value]])
 
@@ -36,25 +39,29 @@ class Kind(Enum):
 class Operator:
     def __init__(self, function: Callable[..., Value | list[Value]], kind: Kind) -> None:
         self._function, self.kind = function, kind
-        parameters = inspect.signature(function).parameters.values()
-        self._inputs = [x for x in parameters if x.kind != x.KEYWORD_ONLY]
+        self._inputs = [x for x in _parameters(function).values() if x.kind != x.KEYWORD_ONLY]
 
     def takes_value(self, index: int) -> bool:
         """Whether that input may change from pass to pass."""
-        annotation = self._inputs[min(index, len(self._inputs) - 1)].annotation
+        annotation = self._input(index).annotation
         return Value in (annotation, *get_args(annotation))
+
+    def _input(self, index: int) -> inspect.Parameter:
+        return self._inputs[min(index, len(self._inputs) - 1)]
 
     def record(
         self, inputs: Sequence[Operand | None], attributes: Mapping[str, Any], **context: int
     ) -> list[Value]:
         operands = list(inputs)
-        for index, (x, parameter) in enumerate(zip(inputs, self._inputs, strict=False)):
+        for index, x in enumerate(inputs):
+            parameter = self._input(index)
+            if x is None and parameter.default is not None:
+                raise ModelError(f"its input {parameter.name!r} is missing.")
             if isinstance(x, Value) and not self.takes_value(index):
                 raise ModelError(
                     f"its input {parameter.name!r} depends on the values of the model's inputs. "
                     "It must follow from constants and shapes alone."
                 )
-        for index, x in enumerate(inputs):
             if isinstance(x, np.ndarray) and self.takes_value(index):
                 operands[index] = as_value(x)
         results = call(self._function, operands, attributes, context)
@@ -79,28 +86,54 @@ def call(
     context: Mapping[str, int],
 ) -> Any:
     """The ``context`` has ``opset`` and the number of ``outputs``, for a function that asks."""
-    known = () if isinstance(function, np.ufunc) else inspect.signature(function).parameters
+    known = _parameters(function)
     if unknown := attributes.keys() - known:
         raise ModelError(f"hybridnet does not support its attribute {min(unknown)!r}.")
+    for name, value in attributes.items():
+        if not _is_a(value, known[name].annotation):
+            raise ModelError(f"its attribute {name!r} cannot be {reprlib.repr(value)}.")
     with refusing_nonsense():
         return function(*inputs, **attributes, **{k: v for k, v in context.items() if k in known})
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return {} if isinstance(function, np.ufunc) else inspect.signature(function).parameters
+
+
+def _is_a(value: Any, annotation: Any) -> bool:
+    """Ops hand their attributes on to kernels, which is too late to find a wrong type."""
+    if annotation in (inspect.Parameter.empty, Any):
+        return True
+    if annotation == Sequence[int]:
+        return isinstance(value, list) and all(isinstance(x, int) for x in value)
+    if get_origin(annotation) in (Union, UnionType):
+        return any(_is_a(value, member) for member in get_args(annotation))
+    return type(value) is annotation or (annotation is float and type(value) is int)
 
 
 @contextmanager
 def refusing_nonsense() -> Iterator[None]:
     """A file can put any array or number anywhere. What Python says of it is the explanation."""
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), allocating():
             yield
     except HybridnetError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as e:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as e:
         raise ShapeError(f"its inputs or attributes make no sense ({e}).") from e
 
 
 def choice(name: str, given: Any, *choices: Any) -> None:
     if given not in choices:
         raise ModelError(f"its {name} must be {' or '.join(map(repr, choices))}, not {given!r}.")
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy would also take text, objects, and records of any size."""
+    if not re.fullmatch(r"bool|(u?int|float)(16|32|64)|u?int8", name):
+        raise ModelError(f"its dtype {name!r} is not one of NumPy's for real numbers.")
+    return np.dtype(name)
 
 
 def as_value(array: Array) -> Value:
@@ -120,8 +153,11 @@ def number(x: Value) -> float | None:
     return None if values is None else float(values.item())
 
 
-def integers(given: Integers | None, default: Iterable[int] = ()) -> list[int]:
-    return list(default) if given is None else np.ravel(given).tolist()
+def integers(given: Integers | int | None, default: Iterable[int] = ()) -> list[int]:
+    numbers = list(default) if given is None else np.ravel(given).tolist()
+    if not all(type(x) is int for x in numbers):
+        raise ModelError(f"it takes whole numbers, not {reprlib.repr(numbers)}.")
+    return numbers
 
 
 def axes_of(shape: Shape, axes: Iterable[int]) -> list[int]:

@@ -14,9 +14,11 @@ from hybridnet.layers.operators.declaring import (
     Kind,
     Operand,
     call,
+    dtype_named,
     integers,
     refusing_nonsense,
 )
+from hybridnet.limits import check_table, check_tensor
 from hybridnet.primitives.declaring import require
 
 READS_ONLY_SHAPE = ("Shape", "Size")
@@ -37,7 +39,18 @@ def _divide(a: Array, b: Array) -> Any:
 def _range(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     """``stash_type`` only matters to 16-bit floats."""
     count = np.ceil((limit.item() - start.item()) / delta.item())
+    check_table(int(count), "steps")
     return np.asarray(start + np.arange(max(int(count), 0), dtype=start.dtype) * delta)
+
+
+def _filled(shape: Array, value: Array) -> Array:
+    check_tensor(integers(shape))
+    return np.broadcast_to(value.reshape(()), shape)
+
+
+def _gather(x: Array, indices: Array, *, axis: int = 0) -> Any:
+    check_tensor([x.size // max(x.shape[axis], 1), indices.size])
+    return np.take(x, indices, axis)
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -74,16 +87,20 @@ _UFUNCS = {
     "Sub": np.subtract,
     "Xor": np.logical_xor,
 }
-_FORMULAS: dict[str, Callable[..., Any]] = {
+_BROADCASTING: dict[str, Callable[..., Any]] = {
     **_UFUNCS,
-    "Cast": lambda x, *, to: x.astype(to),
+    "Cast": lambda x, *, to: x.astype(dtype_named(to)),
     "Clip": lambda x, min=None, max=None: x if min is max is None else np.clip(x, min, max),
-    "ConstantOfShape": lambda shape, value: np.broadcast_to(value.reshape(()), shape),
     "Div": _divide,
     "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
     "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
     "Mod": lambda a, b, *, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b),
     "Pow": lambda x, y: np.power(x, y).astype(x.dtype),
+    "Where": lambda condition, a, b: np.where(condition, a, b),
+}
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    **_BROADCASTING,
+    "ConstantOfShape": _filled,
     "Range": _range,
     "ReduceMax": _reduction(np.maximum),
     "ReduceMin": _reduction(np.minimum),
@@ -91,8 +108,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(np.add),
     "Shape": _shape,
     "Size": lambda x: np.int64(x.size),
-    "Where": lambda condition, a, b: np.where(condition, a, b),
-    "Gather": lambda x, indices, *, axis=0: np.take(x, indices, axis),
+    "Gather": _gather,
 }
 
 
@@ -105,10 +121,13 @@ def compute(
 ) -> list[Array]:
     if not is_computable(name):
         raise ModelError(f"hybridnet cannot apply {name} to shapes.")
-    if name in _FORMULAS:
-        return [np.asarray(call(_FORMULAS[name], inputs, attributes, context))]
-    moving = OPERATORS[name]
     with refusing_nonsense():
+        if name in _BROADCASTING:
+            check_tensor(np.broadcast_shapes(*(x.shape for x in inputs if x is not None)))
+        if name in _FORMULAS:
+            return [np.asarray(call(_FORMULAS[name], inputs, attributes, context))]
+        moving = OPERATORS[name]
         operands = [leaf(i, x.shape) if moving.takes_value(i) else x for i, x in enumerate(inputs)]
         results = moving.record(operands, attributes, **context)
+        check_tensor([max(y.size for y in results)])
         return [np.asarray(y) for y in evaluate(results, lambda x: inputs[x.source])]

@@ -14,6 +14,8 @@ from hybridnet.layers.statistics import Moments, inverse_deviation
 from hybridnet.primitives import elementwise as ew
 from hybridnet.primitives.elementwise import UNBOUNDED, affine, scale_shift
 
+_LONGEST_IDIOM = 8  # Steps. Without an end, a chain would take the square of its length.
+
 
 class _Line(NamedTuple):
     """x * scale + shift"""
@@ -26,7 +28,9 @@ class _Line(NamedTuple):
 def _lines(y: Value) -> Iterator[_Line]:
     """Yield each way to write ``y`` as a line, from ever earlier values."""
     yield (line := _Line(y))
-    while line.x.op is affine and line.x.attributes == UNBOUNDED:
+    for _ in range(_LONGEST_IDIOM):
+        if line.x.op is not affine or line.x.attributes != UNBOUNDED:
+            return
         x, *operands = line.x.operands
         scale, shift = (
             b if a is None else number(a) for a, b in zip(operands, (1, 0), strict=True)

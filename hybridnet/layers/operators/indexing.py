@@ -4,26 +4,30 @@ import math
 
 import numpy as np
 
+from hybridnet.errors import ShapeError
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.base import axis_of
 from hybridnet.layers.operators.declaring import (
-    EXACT_UP_TO,
     Kind,
     choice,
+    integers,
     known,
     operator,
     resized,
 )
-from hybridnet.primitives.declaring import require
+from hybridnet.limits import check_table
+from hybridnet.primitives.declaring import check_countable, require
 from hybridnet.primitives.elementwise import scale_shift, where_between
 from hybridnet.primitives.indexing import gathered
 from hybridnet.primitives.movement import concat, constant, flipped, reshape, take
 from hybridnet.primitives.reduction import top_k
 
 
-def check_countable(count: int) -> None:
-    require(count <= EXACT_UP_TO, f"a float cannot number {count} places.")
+def numbered(*shape: int) -> Array:
+    """Return 0, 1, 2 and so on, in that shape."""
+    check_table(math.prod(shape), "indices")
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def _gathered(x: Value, indices: Value, axis: int) -> Value:
@@ -34,11 +38,14 @@ def _gathered(x: Value, indices: Value, axis: int) -> Value:
 
 def picked(x: Value, axis: int, places: Array) -> Value:
     """Take those places along an axis: as a view, if they are evenly spaced."""
-    places = np.arange(x.shape[axis])[places.astype(np.intp)]
-    steps = set(np.diff(places).tolist()) or {1}
-    if places.size and len(steps) == 1 and min(steps) > 0:
-        return take(x, {axis: range(int(places[0]), int(places[-1]) + 1, *steps)})
-    check_countable(x.shape[axis])
+    length = x.shape[axis]
+    if (outside := places[~((-length <= places) & (places < length))]).size:
+        raise ShapeError(f"index {outside[0]:g} is out of bounds for axis {axis} of {x.shape}.")
+    places = places.astype(np.intp) % max(length, 1)
+    steps = np.diff(places) if places.size > 1 else np.ones(1, int)
+    if places.size and 0 < steps.min() == steps.max():
+        return take(x, {axis: range(int(places[0]), int(places[-1]) + 1, int(steps[0]))})
+    check_countable(length)
     return gathered(x, constant(as_line(places, x, axis)), axis=axis)
 
 
@@ -69,18 +76,17 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     *listed, depth = indices.shape
     named, rest = x.shape[: batch_dims + depth], x.shape[batch_dims + depth :]
     require(len(named) == batch_dims + depth, f"cannot index {x.shape} by {indices.shape}.")
-    samples = np.arange(math.prod(named[:batch_dims]))
-    rows = constant(samples.reshape((*named[:batch_dims], *[1] * len(indices.shape[batch_dims:]))))
+    rows = constant(numbered(*named[:batch_dims], *[1] * len(indices.shape[batch_dims:])))
     for i, length in enumerate(named[batch_dims:]):
         # Looking each index up among those of its axis refuses any that is out of range.
         own = take(indices, {len(listed): range(i, i + 1)})
-        rows = scale_shift(rows, length, gather(constant(np.arange(length)), own))
+        rows = scale_shift(rows, length, gather(constant(numbered(length)), own))
     return gather(reshape(x, (math.prod(named), *rest)), reshape(rows, listed))
 
 
 def _assigned(old: Value, rows: Array, new: Value) -> Value:
     """Replace those places along the first axis."""
-    sources = np.arange(old.shape[0])
+    sources = numbered(old.shape[0])
     sources[rows.ravel()] = len(sources) + np.arange(rows.size)
     return picked(concat([old, reshape(new, (rows.size, *old.shape[1:]))], 0), 0, sources)
 
@@ -90,7 +96,7 @@ def scatter_nd(x: Value, indices: Array, updates: Value, *, reduction: str = "no
     """This and ScatterElements are how PyTorch exports an assignment to a slice."""
     choice("reduction", reduction, "none")
     named, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    rows = np.arange(math.prod(named)).reshape(named)[*np.moveaxis(indices, -1, 0)]
+    rows = numbered(*named)[*np.moveaxis(indices, -1, 0)]
     return reshape(_assigned(reshape(x, (math.prod(named), *rest)), rows, updates), x.shape)
 
 
@@ -101,7 +107,7 @@ def scatter_elements(
     choice("reduction", reduction, "none")
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis_of(x.shape, axis)] = indices
-    rows = np.arange(x.size).reshape(x.shape)[*places]
+    rows = numbered(*x.shape)[*places]
     return reshape(_assigned(reshape(x, (x.size,)), rows, updates), x.shape)
 
 
@@ -121,7 +127,8 @@ def top_values(
 ) -> list[Value]:
     """Any order will do where it need not be ``sorted``."""
     axis = axis_of(x.shape, axis)
-    places = ranked(x, axis, np.ravel(k).item(), bool(largest))
+    (count,) = integers(k)
+    places = ranked(x, axis, count, bool(largest))
     return [gathered(x, places, axis=axis), places]
 
 

@@ -8,7 +8,6 @@ from hybridnet.errors import ModelError
 from hybridnet.graph import Value
 from hybridnet.layers.operators.arithmetic import add, multiply, subtract, unequal, where
 from hybridnet.layers.operators.declaring import (
-    EXACT_UP_TO,
     Kind,
     aligned,
     choice,
@@ -16,6 +15,7 @@ from hybridnet.layers.operators.declaring import (
     operator,
 )
 from hybridnet.primitives import elementwise as ew
+from hybridnet.primitives.declaring import EXACT_UP_TO
 from hybridnet.primitives.elementwise import clamp, scale_shift, where_between
 from hybridnet.primitives.indexing import gathered
 from hybridnet.primitives.movement import constant, reshape

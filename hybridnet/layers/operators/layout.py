@@ -22,6 +22,7 @@ from hybridnet.layers.operators.declaring import (
     with_rank,
 )
 from hybridnet.layers.operators.indexing import picked
+from hybridnet.limits import check_table
 from hybridnet.primitives import movement
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.movement import broadcast, constant, flipped, permute, take
@@ -115,7 +116,8 @@ def strided_slice(
     for axis, start, end, step in zip(chosen, *bounds, strict=True):
         # Python would give nothing for a backward slice that starts before the first value.
         kept = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-        rising = range(min(kept), max(kept) + 1, abs(step) if kept[1:] else 1) if kept else range(0)
+        up = kept if step > 0 else kept[::-1]
+        rising = range(up[0], up[-1] + 1, up.step if up[1:] else 1) if up else range(0)
         x = take(x, {axis: rising})
         x = flipped(x, axes=(axis,)) if step < 0 and kept[1:] else x
     return x
@@ -160,6 +162,7 @@ def pad(
             first, last = (broadcast(filling, resized(x.shape, axis, n)) for n in margin)
             x = concat(first, x, last, axis=axis)
         elif any(margin):
+            check_table(x.shape[axis] + sum(margin), "pads")
             x = picked(x, axis, np.pad(np.arange(x.shape[axis]), margin, mode))  # type: ignore[call-overload]
     return x
 

@@ -11,9 +11,8 @@ from hybridnet.blob import Blob
 from hybridnet.host_memory import Array
 from hybridnet.layers.base import TWO, HostLayer
 from hybridnet.layers.operators.declaring import call
-from hybridnet.layers.operators.indexing import check_countable
 from hybridnet.layers.operators.layer import decoded_attributes
-from hybridnet.primitives.declaring import require
+from hybridnet.primitives.declaring import check_countable, require
 from hybridnet.primitives.suppression import surviving_boxes
 from hybridnet.tensor import Shape
 
@@ -32,13 +31,15 @@ class _Listing(HostLayer):
     @abstractmethod
     def listed(*arrays: Any, **attributes: Any) -> Array: ...
 
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self._attributes = decoded_attributes(self.param.attribute)
+
     def top_shapes(self, bottom: Sequence[Shape]) -> Sequence[Shape]:
         check_countable(max(max(shape, default=0) for shape in bottom))
         return [self.first_shape(bottom)]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        attributes = decoded_attributes(self.param.attribute)
-        top[0].overwrite(call(self.listed, [blob.read() for blob in bottom], attributes, {}))
+        top[0].overwrite(call(self.listed, [blob.read() for blob in bottom], self._attributes, {}))
 
 
 class NonZero(_Listing):
@@ -77,7 +78,7 @@ class NonMaxSuppression(_Listing):
         a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
         corners = np.concatenate([np.minimum(a, b), np.maximum(a, b)], -1)
         rows, most = [], max(max_output_boxes_per_class, 0)
-        for sample, kind in np.ndindex(scores.shape[:2]):
+        for sample, kind in np.ndindex(scores.shape[:2]) if scores.size else ():
             own = scores[sample, kind]
             best = np.flatnonzero(own > score_threshold)
             best = best[np.argsort(-own[best], kind="stable")]

@@ -10,12 +10,13 @@ from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.operators.arithmetic import where
 from hybridnet.layers.operators.declaring import Kind, choice, operator
-from hybridnet.layers.operators.indexing import as_line, check_countable, picked
+from hybridnet.layers.operators.indexing import as_line, picked
 from hybridnet.layers.operators.sliding import Side, Sizes, plane_window, sliding_sides
-from hybridnet.primitives.declaring import require
+from hybridnet.limits import UNROLLED_STEPS, check_count
+from hybridnet.primitives.declaring import check_countable, require
 from hybridnet.primitives.elementwise import absolute, greater, maximum, power, scale_shift
 from hybridnet.primitives.indexing import Taps, resampled
-from hybridnet.primitives.movement import channels_first, channels_last, constant
+from hybridnet.primitives.movement import channels_first, channels_last, constant, reshape
 from hybridnet.primitives.pooling import pool
 from hybridnet.primitives.reduction import mean_over
 
@@ -115,6 +116,7 @@ def max_pool(
     if outputs == 1 and _is_plain(sides):
         return [_pooled(x, sides, taps, average=False)]
 
+    check_count(sum(kernel_shape), UNROLLED_STEPS, "taps in its kernel_shape")
     best = [x, *([_numbering(x, bool(storage_order))] if outputs > 1 else [])]
     for axis, places, inside in reversed(
         list(zip(range(2, len(x.shape)), taps, pixels, strict=True))
@@ -143,8 +145,11 @@ def global_average_pool(x: Value) -> Value:
 
 
 @operator("GlobalMaxPool", kind=Kind.SELECTS)
-def global_max_pool(x: Value) -> list[Value]:
-    return max_pool(x, kernel_shape=x.shape[2:])
+def global_max_pool(x: Value) -> Value:
+    require(len(x.shape) > 2, f"{x.shape} has no axes to pool.")
+    images = reshape(x, (*x.shape[:2], math.prod(x.shape[2:-1]), x.shape[-1]))
+    (y,) = max_pool(images, kernel_shape=images.shape[2:])
+    return reshape(y, (*x.shape[:2], *[1] * len(x.shape[2:])))
 
 
 @operator("GlobalLpPool")

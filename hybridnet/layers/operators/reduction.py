@@ -20,6 +20,7 @@ from hybridnet.layers.operators.declaring import (
 from hybridnet.layers.operators.indexing import ranked
 from hybridnet.layers.operators.layout import flatten
 from hybridnet.layers.statistics import Moments, by_channel, inverse_deviation
+from hybridnet.limits import check_table
 from hybridnet.primitives import elementwise as ew
 from hybridnet.primitives.declaring import require
 from hybridnet.primitives.elementwise import scale_shift, standardised, subtract
@@ -94,6 +95,8 @@ def local_response(
     if size % 2 and len(x.shape) == 4:
         y = lrn(channels_last(x), window=size, alpha=alpha / size, beta=beta, k=bias)
         return channels_first(y)
+    require(size > 0, f"its size must be 1 or more, not {size}.")
+    check_table(max(x.shape[1], 1) * size, "windows")
     places = np.arange(x.shape[1])[:, None] + np.arange(size) - (size - 1) // 2
     inside = (places >= 0) & (places < x.shape[1])
     sums = resampled(scale_shift(x, x), axis=1, taps=Taps(x.shape[1], places * inside, inside))

@@ -14,7 +14,6 @@ from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.operators.arithmetic import where
 from hybridnet.layers.operators.declaring import (
-    EXACT_UP_TO,
     axes_of,
     choice,
     integers,
@@ -23,7 +22,8 @@ from hybridnet.layers.operators.declaring import (
 from hybridnet.layers.operators.indexing import as_line, picked
 from hybridnet.layers.operators.sliding import Sizes
 from hybridnet.layers.resizing import repeat_pixels
-from hybridnet.primitives.declaring import require
+from hybridnet.limits import check_table
+from hybridnet.primitives.declaring import EXACT_UP_TO, require
 from hybridnet.primitives.indexing import Taps, resampled
 from hybridnet.primitives.movement import constant
 
@@ -97,6 +97,7 @@ def _taps(places: Array, axis: _Axis, cubic: float | None, antialias: int, exclu
     """Linear taps, or those of Keys' cubic with that coefficient."""
     squeeze = min(float(axis.scale), 1) if antialias else 1
     radius = math.ceil((1 if cubic is None else 2) / squeeze)
+    check_table(2 * radius * axis.new, "taps")
     sources = np.floor(places)[:, None] + np.arange(1 - radius, radius + 1)
     far = np.abs(sources - places[:, None]) * squeeze
     if cubic is None:
@@ -112,7 +113,7 @@ def _taps(places: Array, axis: _Axis, cubic: float | None, antialias: int, exclu
 def _repeats(sources: Array, length: int) -> int:
     """Return how many times each pixel is repeated, or 0 if that is not what happens."""
     times = len(sources) // length
-    return times * np.array_equal(sources, np.repeat(range(length), times))
+    return times and times * np.array_equal(sources, np.arange(length).repeat(times))
 
 
 @operator("Resize")

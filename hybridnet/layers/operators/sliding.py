@@ -8,6 +8,7 @@ import numpy as np
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.operators.declaring import choice
+from hybridnet.limits import WINDOW_SPAN, check_table
 from hybridnet.primitives.declaring import require
 
 Sizes = Sequence[int] | None
@@ -39,6 +40,7 @@ class Side(NamedTuple):
         if rounds_up and last * self.stride >= self.before + self.length:
             last -= 1  # That window would start past the input.
         require(last >= 0, f"a side of {self.length} is too small for a window of {self.reach}.")
+        check_table((last + 1) * self.kernel, "windows")
         starts = np.arange(last + 1) * self.stride - self.before
         return np.asarray(starts[:, None] + np.arange(self.kernel) * self.dilation)
 
@@ -55,7 +57,10 @@ def given_sides(
     require(min(*kernel, *strides, *dilations) > 0, "sizes and strides must be positive.")
     require(min(pads) >= 0, f"the padding {pads} is negative.")
     axes = zip(x.shape[2:], kernel, strides, dilations, pads[:count], pads[count:], strict=True)
-    return [Side(*sizes) for sizes in axes]
+    sides = [Side(*sizes) for sizes in axes]
+    span = max(s.before + s.length + s.after + s.stride + s.kernel * s.dilation for s in sides)
+    require(span <= WINDOW_SPAN, f"its window spans {span:,}, and the limit is {WINDOW_SPAN:,}.")
+    return sides
 
 
 def sliding_sides(

@@ -1,6 +1,7 @@
 """A net's definition as it grows, layer by layer."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from hybridnet.formats import schema
@@ -16,29 +17,34 @@ class Draft:
         self.weights: dict[str, list[Array]] = {}  # By layer.
         self.shapes: dict[str, Shape] = {}  # By blob.
         self._blob_names = set(tensor_names)
+        self._uses: Counter[str] = Counter()
 
     def new_blob(self, name: str) -> str:
         """Return a name like that one, which no tensor has."""
-        self._blob_names.add(name := _unlike(name, self._blob_names))
+        self._blob_names.add(name := self._unlike(name, self._blob_names))
         return name
 
     def add(
         self, name: str, tops: dict[str, Shape], weights: Sequence[Known] = (), **fields: Any
     ) -> None:
-        name = _unlike(name, self.weights)
+        name = self._unlike(name, self.weights)
         params = [{"name": x.learned_as} if x.learned_as else {"lr_mult": 0} for x in weights]
         self.definition.layer.add(name=name, top=list(tops), param=params, **fields)
         self.weights[name] = [x.values for x in weights]
         self.shapes |= tops
 
-    def add_after(self, blob: str, **fields: Any) -> None:
-        """Put a layer between a blob and all its readers."""
-        layers, top = self.definition.layer, self.new_blob(f"{blob}_checked")
+    def add_after(self, fields_by_blob: Mapping[str, dict[str, Any]]) -> None:
+        """Put a layer between each of those blobs and all its readers."""
+        layers = self.definition.layer
+        tops = {blob: self.new_blob(f"{blob}_checked") for blob in fields_by_blob}
+        places = {layer.name: index for index, layer in enumerate(layers)}
+        writers = {top: index for index, layer in enumerate(layers) for top in layer.top}
         for layer in layers:
-            layer.bottom[:] = [top if name == blob else name for name in layer.bottom]
-        writer = next(index for index, layer in enumerate(layers) if blob in layer.top)
-        self.add(top, {top: self.shapes[blob]}, **fields)
-        layers.insert(writer + 1, layers.pop())
+            layer.bottom[:] = [tops.get(name, name) for name in layer.bottom]
+        for blob, top in tops.items():
+            self.add(top, {top: self.shapes[blob]}, **fields_by_blob[blob])
+            places[layers[-1].name] = writers[blob]
+        layers.sort(key=lambda layer: places[layer.name])
 
     def silence_all_but(self, outputs: Iterable[str]) -> None:
         """A net's outputs are the blobs that nothing reads."""
@@ -46,9 +52,9 @@ class Draft:
         if unread := [name for name in self.shapes if name not in read]:
             self.add("unused", {}, type="Silence", bottom=unread)
 
-
-def _unlike(name: str, taken: Container[str]) -> str:
-    unique, number = name, 1
-    while unique in taken:
-        unique = f"{name}_{(number := number + 1)}"
-    return unique
+    def _unlike(self, name: str, taken: Container[str]) -> str:
+        unique = name
+        while unique in taken:
+            self._uses[name] += 1
+            unique = f"{name}_{self._uses[name] + 1}"
+        return unique

@@ -1,15 +1,22 @@
 """Evaluating the nodes whose inputs are constants, or follow from constants and shapes."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx.checker import ValidationError
+from onnx.defs import SchemaError
+from onnx.numpy_helper import from_array
+from onnx.shape_inference import InferenceError, infer_node_outputs
 
 from hybridnet.errors import ModelError
 from hybridnet.graph import leaf
 from hybridnet.host_memory import Array
 from hybridnet.layers.operators.formulas import READS_ONLY_SHAPE, compute, is_computable
+from hybridnet.limits import AXES, check_tensor
 from hybridnet.onnx.importing.model import Node
 from hybridnet.onnx.importing.support import can_fold
 from hybridnet.onnx.importing.tensors import Data, Inputs, Known, Step, is_constant
@@ -50,6 +57,7 @@ class Folder:
         from onnx.reference import ReferenceEvaluator  # It is slow to import, and seldom needed.
 
         feeds = dict(zip(node.inputs, operands(inputs), strict=True))
+        check_tensor([_largest_result(node, feeds, self._opset)])
         try:
             arrays = ReferenceEvaluator(node.proto, opsets={"": self._opset}).run(None, feeds)
         except Exception as error:  # It has no errors of its own.
@@ -57,9 +65,30 @@ class Folder:
         return list(map(np.asarray, arrays))
 
 
+def _largest_result(node: Node, feeds: dict[str, Array], opset: int) -> int:
+    """As far as ONNX can tell without computing it. Only small inputs can be sizes."""
+    arrays = {name: x for name, x in feeds.items() if name}
+    types = {
+        name: onnx.helper.make_tensor_type_proto(
+            onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+        )
+        for name, x in arrays.items()
+    }
+    sizes = {name: from_array(x) for name, x in arrays.items() if x.size <= 2 * AXES}
+    try:
+        schema = onnx.defs.get_schema(node.type, opset)
+        imports = [onnx.helper.make_opsetid("", opset)]
+        results = infer_node_outputs(schema, node.proto, types, sizes, opset_imports=imports)
+    except (InferenceError, SchemaError, ValidationError) as error:
+        raise ModelError(f"it does not suit its constant inputs ({error}).") from None
+    shapes = ([axis.dim_value for axis in y.tensor_type.shape.dim] for y in results.values())
+    return max(map(math.prod, shapes), default=0)
+
+
 def operands(inputs: Inputs, weights: Sequence[Known] = ()) -> list[Any]:
     """Return what a layer with those weights would give its operator."""
+    blobs = set(weights)
     return [
-        x and (x.values if isinstance(x, Known) and x not in weights else leaf(x, x.shape))
+        x and (x.values if isinstance(x, Known) and x not in blobs else leaf(x, x.shape))
         for x in inputs
     ]

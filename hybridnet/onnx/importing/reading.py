@@ -1,5 +1,7 @@
 """Reading an ONNX file, and refusing one that is damaged."""
 
+import math
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,23 +12,29 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx.checker import ValidationError
 
-from hybridnet.errors import HybridnetError, ModelError
+from hybridnet.errors import HybridnetError, ModelError, allocating
 from hybridnet.formats import lookalikes
+from hybridnet.formats.caffemodel import read_model_file
 from hybridnet.host_memory import Array
+from hybridnet.limits import AXES, NESTING, TENSOR_VALUES
+from hybridnet.onnx.importing.extent import check_extent
 from hybridnet.onnx.importing.model import Graph, Input, Model, Node
 
 OLDEST_OPSET = 7  # Before it, operators broadcast in a way of their own.
+_Names = ChainMap[str, None]  # Of the tensors so far, in a graph and in those around it.
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def read_model(path: Path) -> Model:
+    content = read_model_file(path)
     try:
-        model = _parse(path)
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
-        reader = _Reader(path, _opset(model))
-        graph = reader.graph(model.graph, set())
+        with allocating():
+            check_extent(model := _parse(content))
+            model = onnx.inliner.inline_local_functions(model) if model.functions else model
+            reader = _Reader(path, _opset(model))
+            graph = reader.graph(model.graph, ChainMap())
         inputs = [_input(x) for x in model.graph.input if x.name not in graph.initialisers]
-        return Model(path, reader.files, reader.opset, inputs, graph)
+        return Model(path, [*reader.files], reader.opset, inputs, graph)
     except HybridnetError as error:
         raise ModelError(f"{path}: {error}") from None
     except (ValidationError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -37,15 +45,16 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    content = path.read_bytes()
+def _parse(content: memoryview) -> onnx.ModelProto:
     try:
         model = onnx.ModelProto.FromString(content)
-    except DecodeError:
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise ModelError(f"its messages nest deeper than the limit of {NESTING}.") from None
         model = onnx.ModelProto()
     if not (model.graph.output and model.opset_import):
         raise ModelError(
-            lookalikes.complaint_about(content[: lookalikes.HEAD_SIZE])
+            lookalikes.complaint_about(bytes(content[: lookalikes.HEAD_SIZE]))
             or "this is not an ONNX model, or it is cut short. Download or export it again."
         )
     return model
@@ -75,31 +84,32 @@ def _input(info: onnx.ValueInfoProto) -> Input:
 
 class _Reader:
     def __init__(self, path: Path, opset: int) -> None:
-        self.opset, self.files, self._folder = opset, [path], path.parent.resolve()
+        self.opset, self.files, self._folder = opset, dict.fromkeys([path]), path.parent.resolve()
 
-    def graph(self, graph: onnx.GraphProto, outer_names: set[str]) -> Graph:
+    def graph(self, graph: onnx.GraphProto, outer_names: _Names) -> Graph:
         if graph.sparse_initializer:
             raise ModelError("hybridnet does not support sparse initialisers.")
         stored = {x.name: self._array(x) for x in graph.initializer}
-        made, nodes = {*outer_names, *stored, *(x.name for x in graph.input)}, []
+        own = dict.fromkeys([*stored, *(x.name for x in graph.input)])
+        made, nodes = outer_names.new_child(own), []
         for proto in graph.node:
             nodes.append(node := self._node(proto, made))
-            if unknown := set(node.inputs) - made - {""}:
+            if unknown := [x for x in node.inputs if x and x not in made]:
                 raise ModelError(
                     f"node {node.name!r} reads {min(unknown)!r}, which nothing before it makes."
                 )
             for name in filter(None, node.outputs):
                 if name in made:
                     raise ModelError(f"node {node.name!r} makes {name!r}, which is already made.")
-                made.add(name)
+                own[name] = None
         outputs = [x.name for x in graph.output]
-        if unknown := set(outputs) - made:
+        if unknown := [x for x in outputs if x not in made]:
             raise ModelError(f"nothing makes its output {min(unknown)!r}.")
-        if not all(isinstance(name, str) for name in (*made, *(node.name for node in nodes))):
+        if not all(isinstance(name, str) for name in (*own, *(node.name for node in nodes))):
             raise ModelError("the model is damaged: a name is not UTF-8.")
         return Graph(stored, _needed(nodes, outputs), outputs)
 
-    def _node(self, proto: onnx.NodeProto, made: set[str]) -> Node:
+    def _node(self, proto: onnx.NodeProto, made: _Names) -> Node:
         if proto.domain in _STANDARD_DOMAINS:
             proto.domain = ""
         kind = ".".join(filter(None, (proto.domain, proto.op_type)))
@@ -111,7 +121,7 @@ class _Reader:
             _check_against_schema(node, self.opset)
         return node
 
-    def _attribute(self, attribute: onnx.AttributeProto, made: set[str]) -> Any:
+    def _attribute(self, attribute: onnx.AttributeProto, made: _Names) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.GraphProto):
             return self.graph(value, made)
@@ -121,8 +131,12 @@ class _Reader:
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
         name = tensor.name
-        if min(tensor.dims, default=0) < 0:
-            raise ModelError(f"the tensor {name!r} has the impossible shape {tensor.dims}.")
+        shape = tensor.dims[: AXES + 1]
+        if min(shape, default=0) < 0 or len(shape) > AXES or math.prod(shape) > TENSOR_VALUES:
+            raise ModelError(
+                f"the tensor {name!r} has the shape {shape}. A tensor has at most {AXES} axes, no "
+                "negative size, and fewer than 2**31 values."
+            )
         if tensor.data_location == tensor.EXTERNAL:
             content = self._external_bytes(tensor)
             tensor = onnx.TensorProto(
@@ -144,8 +158,9 @@ class _Reader:
         length = int(entries.get("length", file.stat().st_size - start))
         if not 0 <= start <= start + length <= file.stat().st_size:
             raise ModelError(f"{kept} is cut short. Download or export it again.")
-        if file not in self.files:
-            self.files.append(file)
+        if length > math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize:
+            raise ModelError(f"{kept} gives it {length:,} bytes: too many for {tensor.dims}.")
+        self.files[file] = None
         with file.open("rb") as data:
             data.seek(start)
             return data.read(length)

@@ -15,11 +15,14 @@ _REWRITTEN = ("CastLike", "Constant", "If", "Mod")
 SUPPORTED = frozenset({*OPERATORS, *ON_HOST, *ACTIVATIONS, *READS_ONLY_SHAPE, *_REWRITTEN} - OWN)
 _FIRST_OPSETS = {"Resize": 11}
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+# The reference takes minutes over these, in Python. A plan also computes them only once.
+_SLIDING = ("AveragePool", "Conv", "ConvTranspose", "LRN", "LpPool", "MaxPool", "Resize")
 
 
 def can_fold(node: Node) -> bool:
     """Whether ONNX's reference implementation may stand in for it, if its inputs are constants."""
-    return onnx.defs.has(node.type) and not node.subgraphs and not node.type.startswith(_RANDOM)
+    is_excluded = node.subgraphs or node.type.startswith(_RANDOM) or node.type in _SLIDING
+    return onnx.defs.has(node.type) and not is_excluded
 
 
 def check_operators(model: Model) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hybridnet.host_memory import Array
 from hybridnet.layers.operators.layer import ABSENT, encoded
+from hybridnet.limits import UNROLLED_STEPS, check_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,21 +68,20 @@ def operator_fields(
     bottoms = [x for x in read if isinstance(x, Data)]
     in_steps = {x for step in steps for x in step.inputs}
     fixed = [x for x in read if is_constant(x)]
-    constants = [x for x in fixed if x not in weights or x in in_steps]
+    blob_slots: dict[Tensor | None, int] = {x: i for i, x in enumerate(weights, len(bottoms))}
+    constants = [x for x in fixed if x not in blob_slots or x in in_steps]
     results = [(step, output) for step in steps for output in range(step.outputs)]
     slots = [*bottoms, *weights, *constants, *results]
     last_slots = {x: index for index, x in enumerate(slots)}
 
-    def slot(x: Tensor | None, is_blob: bool = False) -> int:
+    def slot(x: Tensor | None) -> int:
         if x is None:
             return ABSENT
-        if is_blob:
-            return slots.index(x)
         return last_slots[(x.step, x.output) if isinstance(x, Known) and x.step else x]
 
     param = {
         "opset": opset,
-        "input": [slot(x, x in weights) for x in inputs],
+        "input": [blob_slots.get(x, slot(x)) for x in inputs],
         "attribute": _literals(attributes),
         "blob_shape": [{"dim": x.shape} for x in weights],
         "constant": [encoded(x.values) for x in constants],
@@ -109,4 +109,5 @@ def _steps_behind(tensors: Iterable[Tensor | None]) -> list[Step]:
         if isinstance(x := pending.pop(), Known) and x.step and x.step not in steps:
             steps.add(x.step)
             pending += x.step.inputs
+    check_count(len(steps), UNROLLED_STEPS, "steps of arithmetic on shapes")
     return sorted(steps, key=lambda step: step.order)

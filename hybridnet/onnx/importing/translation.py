@@ -71,13 +71,16 @@ class _Translator:
                 with _blaming(node := _copying(name)):
                     self._layer(node, [self._tensors[name]])
         draft.silence_all_but(model.graph.outputs)
+        checks, outputs = {}, set(model.graph.outputs)
         for given in model.inputs:
             required = self._sizes.required_of(given)
-            if set(required) - {ANY_SIZE} and given.name not in model.graph.outputs:
+            if set(required) - {ANY_SIZE} and given.name not in outputs:
                 fields = operator_fields(
                     [self._tensors[given.name]], [], {"shape": required}, model.opset
                 )
-                draft.add_after(given.name, type=f"{PREFIX}FixedShape", **fields)
+                checks[given.name] = {"type": f"{PREFIX}FixedShape", **fields}
+        if checks:
+            draft.add_after(checks)
         return draft
 
     def _add_graph(self, graph: Graph) -> None:
