@@ -161,7 +161,7 @@ def test_written_weights_are_what_the_full_schema_expects(tmp_path):
 
 def test_a_net_too_large_for_the_format_leaves_the_old_file(save, monkeypatch):
     path = save(GOOD)
-    monkeypatch.setattr(caffemodel, "_LARGEST_FILE", 1000)
+    monkeypatch.setattr(caffemodel, "MODEL_BYTES", 1000)
     with pytest.raises(ModelError, match="2 GiB"):
         write_weights(path, "", [(schema.LayerParameter(), [np.ones(300)])])
     assert [file.read_bytes() for file in path.parent.iterdir()] == [GOOD]
