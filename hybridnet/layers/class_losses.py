@@ -13,7 +13,7 @@ from hybridnet.formats.image_list import locate
 from hybridnet.graph import Value
 from hybridnet.layers.base import TWO, Diffs, Gradients, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
-from hybridnet.primitives.declaring import require
+from hybridnet.primitives.declaring import require, resized
 from hybridnet.primitives.elementwise import (
     absolute,
     clamp,
@@ -70,7 +70,7 @@ class Labelled(NamedTuple):
     def of(cls, bottom: Sequence[Value], axis: int, param: schema.Message) -> "Labelled":
         scores, labels = bottom[:2]
         axis = axis_of(scores.shape, axis)
-        shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
+        shape = resized(scores.shape, axis, 1)
         require(
             scores.shape[axis] and labels.size == math.prod(shape),
             f"scores of shape {scores.shape} do not have one label each in {labels.shape}.",

@@ -10,7 +10,7 @@ from hybridnet.graph import Value
 from hybridnet.layers.base import NONE, SOME, TWO, GraphLayer, axis_of
 from hybridnet.layers.registry import register_layer
 from hybridnet.primitives.declaring import require
-from hybridnet.primitives.movement import broadcast, concat, permute, reshape, take
+from hybridnet.primitives.movement import concat, permute, reshape, take, tile
 from hybridnet.tensor import Shape
 
 
@@ -145,12 +145,6 @@ class Permute(GraphLayer):
         order = list(self.param.order)
         order += [axis for axis in range(len(bottom[0].shape)) if axis not in order]
         return permute(bottom[0], order)
-
-
-def tile(x: Value, axis: int, tiles: int) -> Value:
-    before, (size, *after) = x.shape[:axis], x.shape[axis:]
-    copies = broadcast(reshape(x, (*before, 1, size, *after)), (*before, tiles, size, *after))
-    return reshape(copies, (*before, tiles * size, *after))
 
 
 @register_layer("Tile")

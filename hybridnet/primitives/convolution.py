@@ -65,7 +65,7 @@ def _convolved(
     expected = weights[1] * groups
     require(x[3] == expected, f"the input has {x[3]} channels, but the weights take {expected}.")
     reach = [(weights[2 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
-    check_span(x[1:3], [*map(max, reach, dilation)], stride, pad)
+    check_span(x[1:3], weights[2:], stride, pad, dilation)
     room = [x[1 + i] + pad[i] + pad[2 + i] - reach[i] for i in (0, 1)]
     require(
         min(room) >= 0,

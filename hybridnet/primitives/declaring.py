@@ -1,6 +1,6 @@
-"""Declaring ops."""
+"""Declaring ops, and what their shape rules share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from hybridnet.errors import ShapeError
@@ -35,10 +35,17 @@ def check_countable(count: int) -> None:
     require(count <= EXACT_UP_TO, f"a float cannot number {count} places.")
 
 
-def check_span(sides: Shape, reach: Sequence[int], stride: Shape, pad: Shape) -> None:
-    """For a window on two axes. ``pad`` is top, left, bottom, right."""
-    if any(sides[i] + reach[i] + stride[i] + sum(pad[i::2]) > WINDOW_SPAN for i in (0, 1)):
-        raise ShapeError(
-            f"its sides {sides}, window {tuple(reach)}, stride {stride} and pad {pad} together "
-            f"span more than the limit of {WINDOW_SPAN:,} pixels."
-        )
+def check_span(sides: Shape, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape) -> None:
+    """``pad`` has the start of each axis, and then the end of each."""
+    for axis, side in enumerate(sides):
+        span = side + sum(pad[axis :: len(sides)]) + kernel[axis] * dilation[axis] + stride[axis]
+        if span > WINDOW_SPAN:
+            raise ShapeError(
+                f"its kernel {kernel}, stride {stride}, pad {pad} and dilation {dilation} span "
+                f"more than the limit of {WINDOW_SPAN:,} pixels on sides of {sides}."
+            )
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """Put any number of axes in the place of one."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])

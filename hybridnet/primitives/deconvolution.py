@@ -42,7 +42,7 @@ def deconvolve(
     inputs, per_group, *kernel = weights.shape
     require(inputs % groups == 0, f"{inputs} inputs do not split into {groups} groups.")
     reach = [(kernel[i] - 1) * dilation[i] + 1 for i in (0, 1)]
-    check_span(x.shape[1:3], [*map(max, reach, dilation)], stride, pad)
+    check_span(x.shape[1:3], weights.shape[2:], stride, pad, dilation)
     least = [(x.shape[1 + i] - 1) * stride[i] + reach[i] - pad[i] - pad[2 + i] for i in (0, 1)]
     size = size or least
     require(min(size) > 0, f"the padding leaves nothing of an input of {x.shape[1]}x{x.shape[2]}.")

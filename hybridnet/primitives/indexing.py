@@ -8,17 +8,13 @@ import numpy as np
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.limits import check_table
-from hybridnet.primitives.declaring import check_countable, op, require
+from hybridnet.primitives.declaring import check_countable, op, require, resized
 from hybridnet.primitives.movement import constant
 from hybridnet.tensor import Shape
 
 
-def _resized(x: Shape, axis: int, size: int) -> Shape:
-    return (*x[:axis], size, *x[axis + 1 :])
-
-
 def _gathered(x: Shape, indices: Shape, *, axis: int) -> Shape:
-    out = _resized(x, axis, indices[axis])
+    out = resized(x, axis, indices[axis])
     fits = indices == out or (len(indices) == len(x) and math.prod(indices) == indices[axis])
     require(fits, f"indices of shape {indices} do not fit axis {axis} of {x}.")
     return out
@@ -40,7 +36,7 @@ def gathered(x: Array, indices: Array, *, axis: int) -> Array:
 
 def _scattered(x: Shape, indices: Shape, *, axis: int, size: int, adds: bool) -> Shape:
     require(_gathered(x, indices, axis=axis) == x, f"{x} does not have an index each in {indices}.")
-    return _resized(x, axis, size)
+    return resized(x, axis, size)
 
 
 @op(
@@ -48,7 +44,7 @@ def _scattered(x: Shape, indices: Shape, *, axis: int, size: int, adds: bool) ->
 )
 def scattered(x: Array, indices: Array, *, axis: int, size: int, adds: bool) -> Array:
     """Put values among zeros. Those that meet add up, or else the last one stays."""
-    out = np.zeros(_resized(x.shape, axis, size), x.dtype)
+    out = np.zeros(resized(x.shape, axis, size), x.dtype)
     places: list[Any] = list(np.indices(x.shape))
     places[axis] = np.broadcast_to(indices.astype(np.intp), x.shape)
     if adds:
@@ -61,7 +57,7 @@ def scattered(x: Array, indices: Array, *, axis: int, size: int, adds: bool) -> 
 def _resampled(x: Shape, *, axis: int, taps: "Taps") -> Shape:
     require(x[axis] == taps.inputs, f"axis {axis} of {x} does not have {taps.inputs} values.")
     check_countable(taps.inputs)  # Kernels trust the table, whose sources are floats.
-    return _resized(x, axis, len(taps.sources))
+    return resized(x, axis, len(taps.sources))
 
 
 class Taps:

@@ -10,7 +10,7 @@ import numpy as np
 from hybridnet.errors import allocating
 from hybridnet.graph import Strides, Value
 from hybridnet.host_memory import Array
-from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.declaring import op, require, resized
 from hybridnet.tensor import Shape
 
 Ranges = tuple[range, ...]
@@ -112,7 +112,7 @@ def padded(x: Array, *, margins: Margins) -> Array:
 def _joined(*parts: Shape, axis: int) -> Shape:
     rests = {(len(part), part[:axis], part[axis + 1 :]) for part in parts}
     require(len(rests) == 1, f"cannot join {', '.join(map(str, parts))} along axis {axis}.")
-    return (*parts[0][:axis], sum(part[axis] for part in parts), *parts[0][axis + 1 :])
+    return resized(parts[0], axis, sum(part[axis] for part in parts))
 
 
 @op(_joined, along_axis=True, reads_strided=True)
@@ -203,9 +203,19 @@ def repeat(x: Value, axis: int, times: int) -> Value:
     """Repeat each entry along an axis."""
     if times == 1:
         return x
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    copies = broadcast(reshape(x, (*before, size, 1, *after)), (*before, size, times, *after))
-    return reshape(copies, (*before, size * times, *after))
+    size = x.shape[axis]
+    return _copied_along(x, axis, (size, 1), (size, times))
+
+
+def tile(x: Value, axis: int, times: int) -> Value:
+    """Repeat the whole along an axis."""
+    size = x.shape[axis]
+    return _copied_along(x, axis, (1, size), (times, size))
+
+
+def _copied_along(x: Value, axis: int, old: Shape, new: Shape) -> Value:
+    copies = broadcast(reshape(x, resized(x.shape, axis, *old)), resized(x.shape, axis, *new))
+    return reshape(copies, resized(x.shape, axis, math.prod(new)))
 
 
 def channels_last(x: Value) -> Value:

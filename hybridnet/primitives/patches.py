@@ -23,10 +23,10 @@ class Window(NamedTuple):
         """Return how many times the window fits, down and across."""
         require(len(images) == 4, f"expected (batch, channels, height, width), not {images}.")
         require(min(*self.kernel, *self.stride, *self.dilation) > 0, f"{self} has a size of 0.")
-        reach = [(self.kernel[i] - 1) * self.dilation[i] + 1 for i in (0, 1)]
-        check_span(images[2:], [*map(max, reach, self.dilation)], self.stride, 2 * self.pad)
+        check_span(images[2:], self.kernel, self.stride, 2 * self.pad, self.dilation)
         counts = tuple(
-            (images[2 + i] + 2 * self.pad[i] - reach[i]) // self.stride[i] + 1 for i in (0, 1)
+            (size + 2 * pad - (kernel - 1) * dilation - 1) // stride + 1
+            for size, kernel, stride, pad, dilation in zip(images[2:], *self, strict=True)
         )
         require(min(counts) > 0, f"images of shape {images} are too small for {self}.")
         return counts

@@ -21,7 +21,7 @@ def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, **_:
         min(size) > 0,
         f"the input is {x[1]}x{x[2]}, too small for a window of {kernel[0]}x{kernel[1]}.",
     )
-    check_span(x[1:3], kernel, stride, pad)
+    check_span(x[1:3], kernel, stride, pad, (1, 1))
     return (x[0], *size, x[3])
 
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.limits import WINDOW_SPAN
-from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.declaring import op, require, resized
 from hybridnet.primitives.elementwise import scale_shift
 from hybridnet.primitives.movement import reshape
 from hybridnet.tensor import Shape
@@ -41,7 +41,7 @@ def reduce_sum(
 def _ranked(x: Shape, *, axis: int, count: int) -> Shape:
     size = _same(x, axis=axis)[axis]
     require(0 < count <= size, f"cannot take the top {count} of {size} values.")
-    return (*x[:axis], count, *x[axis + 1 :])
+    return resized(x, axis, count)
 
 
 @op(_ranked, along_axis=True)

@@ -79,7 +79,7 @@ def test_a_layer_past_a_limit_is_named(capped, kind, settings, shapes, cause):
         ([node("Pad", "x p", "z", mode="edge")], {"p": [0, 0, 0, 2**30] * 2}, "pads take"),
         ([node("Pad", "a p", "z")], {"a": [1.0], "p": [0, 2**32]}, "16.0 GiB"),
         ([node("LRN", "x", "z", size=2**30)], {}, "windows take"),
-        ([node("MaxPool", "x", "z", kernel_shape=[1, 1], strides=[1, 2**62])], {}, "spans"),
+        ([node("MaxPool", "x", "z", kernel_shape=[1, 1], strides=[1, 2**62])], {}, "span more"),
     ],
 )
 def test_a_node_past_a_limit_is_named(capped, tmp_path, nodes, constants, cause):
@@ -104,6 +104,18 @@ def test_too_many_layers(capped, tmp_path):
     (tmp_path / "weights").write_bytes(net.SerializeToString() * 2)
     with pytest.raises(hn.ModelError, match="200,002 layers"):
         net_of("PReLU", "", IMAGES).copy_from(tmp_path / "weights")
+
+
+def test_unknown_groups_within_groups_in_a_caffemodel(capped, tmp_path):
+    net, path = net_of("PReLU", "", IMAGES), tmp_path / "deep.caffemodel"
+    net.save(path)
+    whole, opening, closing = path.read_bytes(), b"\x7b", b"\x7c"
+    path.write_bytes(whole + opening * 99 + closing * 99)
+    net.copy_from(path)
+    for depth in (102, 10**6):
+        path.write_bytes(whole + opening * depth + closing * depth)
+        with pytest.raises(hn.ModelError, match="damaged"):
+            net.copy_from(path)
 
 
 def calling(folder, depth, calls, last="Relu"):

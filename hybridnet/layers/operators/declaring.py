@@ -175,8 +175,3 @@ def aligned(*operands: Value) -> list[Value]:
     """Give the operands one rank, as NumPy's broadcasting does."""
     rank = max(len(x.shape) for x in operands)
     return [with_rank(x, rank) for x in operands]
-
-
-def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
-    """Put any number of axes in the place of one."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -14,10 +14,9 @@ from hybridnet.layers.operators.declaring import (
     integers,
     known,
     operator,
-    resized,
 )
 from hybridnet.limits import check_table
-from hybridnet.primitives.declaring import check_countable, require
+from hybridnet.primitives.declaring import check_countable, require, resized
 from hybridnet.primitives.elementwise import scale_shift, where_between
 from hybridnet.primitives.indexing import gathered
 from hybridnet.primitives.movement import concat, constant, flipped, reshape, take

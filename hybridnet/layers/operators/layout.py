@@ -8,7 +8,6 @@ import numpy as np
 
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
-from hybridnet.layers import layout
 from hybridnet.layers.base import axis_of
 from hybridnet.layers.operators.declaring import (
     Integers,
@@ -18,13 +17,12 @@ from hybridnet.layers.operators.declaring import (
     integers,
     number,
     operator,
-    resized,
     with_rank,
 )
 from hybridnet.layers.operators.indexing import picked
 from hybridnet.limits import check_table
 from hybridnet.primitives import movement
-from hybridnet.primitives.declaring import require
+from hybridnet.primitives.declaring import require, resized
 from hybridnet.primitives.movement import broadcast, constant, flipped, permute, take
 from hybridnet.tensor import check_shape
 
@@ -132,7 +130,7 @@ def expand(x: Value, shape: Array) -> Value:
 @operator("Tile", kind=Kind.MOVES)
 def tile(x: Value, repeats: Array) -> Value:
     for axis, times in zip(range(len(x.shape)), integers(repeats), strict=True):
-        x = layout.tile(x, axis, times)
+        x = movement.tile(x, axis, times)
     return x
 
 

@@ -14,7 +14,6 @@ from hybridnet.layers.operators.declaring import (
     choice,
     integers,
     operator,
-    resized,
     with_rank,
 )
 from hybridnet.layers.operators.indexing import ranked
@@ -22,7 +21,7 @@ from hybridnet.layers.operators.layout import flatten
 from hybridnet.layers.statistics import Moments, by_channel, inverse_deviation
 from hybridnet.limits import check_table
 from hybridnet.primitives import elementwise as ew
-from hybridnet.primitives.declaring import require
+from hybridnet.primitives.declaring import require, resized
 from hybridnet.primitives.elementwise import scale_shift, standardised, subtract
 from hybridnet.primitives.indexing import Taps, gathered, resampled
 from hybridnet.primitives.movement import channels_first, channels_last, repeat, reshape

@@ -8,8 +8,8 @@ import numpy as np
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.layers.operators.declaring import choice
-from hybridnet.limits import WINDOW_SPAN, check_table
-from hybridnet.primitives.declaring import require
+from hybridnet.limits import check_table
+from hybridnet.primitives.declaring import check_span, require
 
 Sizes = Sequence[int] | None
 
@@ -58,8 +58,7 @@ def given_sides(
     require(min(pads) >= 0, f"the padding {pads} is negative.")
     axes = zip(x.shape[2:], kernel, strides, dilations, pads[:count], pads[count:], strict=True)
     sides = [Side(*sizes) for sizes in axes]
-    span = max(s.before + s.length + s.after + s.stride + s.kernel * s.dilation for s in sides)
-    require(span <= WINDOW_SPAN, f"its window spans {span:,}, and the limit is {WINDOW_SPAN:,}.")
+    check_span(x.shape[2:], *map(tuple, (kernel, strides, pads, dilations)))
     return sides
 
 

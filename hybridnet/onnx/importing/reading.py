@@ -47,7 +47,7 @@ def dtype_of(code: int) -> np.dtype[Any]:
 
 def _parse(content: memoryview) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = onnx.ModelProto.FromString(content)  # type: ignore[arg-type]  # Any buffer does.
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise ModelError(f"its messages nest deeper than the limit of {NESTING}.") from None
