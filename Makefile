@@ -3,7 +3,7 @@ BIN := .venv/bin
 KERNELS := setup.py hybridnet/_core.pyx $(wildcard hybridnet/cpu/*.pxi hybridnet/cpu/*.h) \
 	$(addprefix hybridnet/capi/,hybridnet.h loader.c _bridge.pyx)
 
-.PHONY: demo test lint bench gpu-compile gpu-check arm-check install-check build clean
+.PHONY: demo test fuzz lint bench gpu-compile gpu-check arm-check install-check build clean
 
 demo: build .venv/extra-demo
 	$(BIN)/python examples/demo.py
@@ -11,6 +11,12 @@ demo: build .venv/extra-demo
 # Without bytecode, each of the tests' many processes would compile all that it imports.
 test: build .venv/extra-test
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --dist worksteal
+
+# Mutated files, on kernels that are built again with AddressSanitizer. The lint extra has Cython.
+COUNT ?= 100000
+SEED ?= 0
+fuzz: build .venv/extra-test .venv/extra-lint
+	$(BIN)/python -m tests.fuzz --count $(COUNT) --seed $(SEED)
 
 lint: build .venv/extra-lint .venv/extra-test
 	$(BIN)/ruff check .

@@ -17,11 +17,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from hybridnet.errors import ShapeError
 from hybridnet.gpu import GpuArray
+from hybridnet.limits import check_tensor
 
 Array = NDArray[Any]
 Memory = Array | GpuArray
 
-MOST_ELEMENTS = 2**40
 _CACHE_LINE = 64
 _HUGE_PAGE = 2**21
 
@@ -145,6 +145,7 @@ class HostMemory:
 
     def read(self) -> Array:
         if self._memory is None:
+            check_tensor([self.size])
             self._memory = aligned_zeros(self.size, self.dtype)
         return self._memory
 

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hybridnet.device import CPU, backend_module, check_device
 from hybridnet.errors import ShapeError
-from hybridnet.host_memory import MOST_ELEMENTS, Array, HostMemory
+from hybridnet.host_memory import Array, HostMemory
+from hybridnet.limits import AXES, DECLARED_VALUES
 from hybridnet.storage import Storage
 
 Shape = tuple[int, ...]
 
-_MOST_AXES = 32
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
@@ -32,7 +32,7 @@ def check_shape(sizes: Iterable[Any]) -> Shape:
     shape = whole_numbers(sizes)
     if min(shape, default=0) < 0:
         raise ShapeError(f"The shape {shape} has a negative size.")
-    if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) > MOST_ELEMENTS:
+    if len(shape) > AXES or math.prod(filter(None, shape)) > DECLARED_VALUES:
         raise ShapeError(f"The shape {shape} is past the limit of 32 axes and 2**40 values.")
     return shape
 

@@ -16,8 +16,9 @@ from hybridnet.device import CPU, backend_module
 from hybridnet.errors import HybridnetError, ShapeError, UnknownNameError, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.host_memory import Array, aligned_empty
+from hybridnet.limits import AXES
 from hybridnet.parallel import ParallelSolver
-from hybridnet.tensor import _MOST_AXES, Shape, Tensor, check_shape
+from hybridnet.tensor import Shape, Tensor, check_shape
 from hybridnet.zoo import open_model
 
 Address = NewType("Address", int)
@@ -229,8 +230,8 @@ def blob_shape(blob: BlobHandle, axis: int) -> int:
 def blob_reshape(blob: BlobHandle, shape: Address, num_axes: int) -> None:
     if blob.is_weight:
         raise ShapeError(f"{blob.name!r} is a weight, whose shape its layer decides.")
-    if not 0 <= num_axes <= _MOST_AXES:
-        raise ShapeError(f"A blob has from 0 to {_MOST_AXES} axes, not {num_axes}.")
+    if not 0 <= num_axes <= AXES:
+        raise ShapeError(f"A blob has from 0 to {AXES} axes, not {num_axes}.")
     blob.target.resize(_array(shape, (num_axes,), np.int64).tolist())
 
 

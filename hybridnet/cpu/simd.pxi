@@ -138,8 +138,9 @@ cdef inline vec vexp(vec x) noexcept nogil:
 
 cdef inline vec vlog(vec x) noexcept nogil:
     """n * ln(2) + 2 * atanh((m - 1) / (m + 1)), where x = m * 2**n and m is near 1."""
-    cdef ivec power = (vbits(x) - vbits(vsplat(M_SQRT1_2))) >> 23
-    cdef vec m = vfrom_bits(vbits(x) - (power << 23))
+    cdef uvec bits = <uvec>vbits(x)  # Unsigned, since a negative x makes these differences wrap.
+    cdef ivec power = <ivec>(bits - <uvec>vbits(vsplat(M_SQRT1_2))) >> 23
+    cdef vec m = vfrom_bits(<ivec>(bits - (<uvec>power << 23)))
     cdef vec n = vfrom_bits(vbits(integer_shifter()) + power) - integer_shifter()
     cdef vec s = (m - vsplat(1)) / (m + vsplat(1))
     cdef vec ss = s * s

@@ -126,6 +126,7 @@ class Net:
         self.bottom_names = OrderedDict((x.name, list(x.bottom_names)) for x in layers)
         self._layer_names = [layer.name for layer in layers]
         self._blob_names, self._blobs = list(self.blobs), list(self.blobs.values())
+        self._blob_ids = {name: index for index, name in enumerate(self.blobs)}
         self._inputs, self._outputs = self._ids(self.inputs), self._ids(self.outputs)
         self._rebuilt = {*vars(self).keys() - settings, "_rebuilt", "_engine"}
 
@@ -373,7 +374,7 @@ class Net:
         return self._ids(self._structure.layers[layer].top_names)
 
     def _ids(self, blobs: Iterable[str]) -> list[int]:
-        return [self._blob_names.index(name) for name in blobs]
+        return [self._blob_ids[name] for name in blobs]
 
     def _save(self, write: Callable[..., None], path: FilePath) -> None:
         layers = self._structure.layers

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hybridnet.plan.views import ARENA, Buffer, Call, aligned
 
 _BEYOND_CACHES = 2**21  # In floats.
+_MOST_COMPARED = 512  # Bays. Comparing each with all others would take the square of their number.
 
 
 @dataclass(eq=False)
@@ -31,16 +32,20 @@ class _Bay:
 def allocate(calls: Sequence[Call]) -> int:
     """Give the arena's buffers their offsets, and return its size."""
     placed: list[_Bay] = []
+    size = 0
     for bay in sorted(_bays(calls), key=lambda bay: -bay.room):
-        for other in sorted(placed, key=lambda bay: bay.offset):
+        is_compared = len(placed) < _MOST_COMPARED
+        bay.offset = 0 if is_compared else size
+        for other in sorted(placed, key=lambda bay: bay.offset) if is_compared else ():
             meets = other.first_use <= bay.last_use and bay.first_use <= other.last_use
             if meets and other.offset < bay.offset + 2 * bay.half:
                 bay.offset = max(bay.offset, other.offset + 2 * other.half)
         placed.append(bay)
+        size = max(size, bay.offset + 2 * bay.half)
         # Centred, so that the thread that had the first half of one has the first half of the next.
         for buffer in bay.buffers:
             buffer.offset = bay.offset + bay.half - aligned(buffer.size // 2)
-    return max((bay.offset + 2 * bay.half for bay in placed), default=0)
+    return size
 
 
 def _bays(calls: Sequence[Call]) -> list[_Bay]:
@@ -58,7 +63,7 @@ def _bays(calls: Sequence[Call]) -> list[_Bay]:
             continue
         if (donor := _overwritable(call)) is not None and last_use.get(donor) == index:
             bay = bay_of[donor]
-        elif free := [bay for bay in bays if bay.last_use < index and bay.suits(size)]:
+        elif free := [x for x in bays[-_MOST_COMPARED:] if x.last_use < index and x.suits(size)]:
             bay = min(free, key=lambda bay: abs(math.log(bay.buffers[-1].size / size)))
         else:
             bays.append(bay := _Bay([], index))

@@ -1,8 +1,10 @@
 """Turning a graph into kernel calls on memory: views, explicit copies and one shared arena."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from hybridnet.errors import ShapeError
 from hybridnet.graph import Op, Value, count_readers, in_order
+from hybridnet.limits import check_tensor
 from hybridnet.plan.arena import allocate
 from hybridnet.plan.views import Call, Region, View
 from hybridnet.primitives.movement import copied, dense_strides, joined, permuted, reshaped
@@ -119,7 +121,16 @@ class Schedule:
 
     def _call(self, value: Value, out: View, operands: list[View | None], label: str) -> None:
         if out.size:
+            check_sizes(label, (x.buffer.size for x in (out, *operands) if x))
             self.calls.append(Call(value, out, operands, label))
+
+
+def check_sizes(label: str, sizes: Iterable[int]) -> None:
+    """Every kernel's operands pass here, whatever made them."""
+    try:
+        check_tensor([max(sizes)])
+    except ShapeError as error:
+        raise ShapeError(f"layer {label!r}: {error}" if label else str(error)) from None
 
 
 def _already_joined(join: Value, destinations: dict[Value, View]) -> View | None:
