@@ -38,7 +38,7 @@ class Op:
     overwrites: int | None = None  # The output may take this operand's memory.
 
     def __call__(self, *operands: "Value | None", **attributes: Any) -> "Value":
-        return _record(self, operands, attributes, frozenset(attributes.items()))
+        return _record(self, operands, attributes, frozenset(attributes.items()), None)
 
     def __repr__(self) -> str:
         return self.name
@@ -69,10 +69,9 @@ class Value:
     def replace(self, *operands: "Value | None", **changes: Any) -> "Value":
         """Return the same op on other operands (if any are given) and attributes."""
         assert self.op is not None
-        if changes:
-            value = self.op(*(operands or self.operands), **{**self.attributes, **changes})
-        else:
-            value = _record(self.op, operands or self.operands, self.attributes, self.signature)
+        attributes = {**self.attributes, **changes} if changes else self.attributes
+        signature = frozenset(attributes.items()) if changes else self.signature
+        value = _record(self.op, operands or self.operands, attributes, signature, self)
         value.label = value.label or self.label
         return value
 
@@ -86,8 +85,13 @@ os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading
 
 
 def _record(
-    op: Op, operands: tuple[Value | None, ...], attributes: Mapping[str, Any], signature: Hashable
+    op: Op,
+    operands: tuple[Value | None, ...],
+    attributes: Mapping[str, Any],
+    signature: Hashable,
+    model: Value | None,
 ) -> Value:
+    """Most rewrites change no shape, and then the ``model`` that they start from has the answer."""
     key = op, operands, signature
     if (value := _interned.get(key)) is not None:
         return value
@@ -95,8 +99,11 @@ def _record(
     for x in operands:
         shapes.append(x and x.shape)
         is_constant &= x is None or x.is_constant
-    shape = check_shape(op.shape(*shapes, **attributes))
-    value = Value(op, operands, attributes, signature, shape, math.prod(shape), is_constant)
+    if model and model.signature is signature and shapes == [x and x.shape for x in model.operands]:
+        shape, size = model.shape, model.size
+    else:
+        size = math.prod(shape := check_shape(op.shape(*shapes, **attributes)))
+    value = Value(op, operands, attributes, signature, shape, size, is_constant)
     with _interning:  # Of two threads that record one expression, the second takes the first's.
         return _interned.setdefault(key, value)
 
@@ -158,7 +165,7 @@ def rebuild(
         value = change(old, old if operands == old.operands else old.replace(*operands))
         if value is not old:
             new[old], value.label = value, value.label or old.label
-    return list(map(new.get, outputs, outputs))  # type: ignore[arg-type]
+    return list(map(new.get, outputs, outputs))
 
 
 class Graph:

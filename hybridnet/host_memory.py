@@ -24,6 +24,7 @@ Memory = Array | GpuArray
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2**21
+_WORTH_ALIGNING = 4096  # Values.
 
 
 def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> Array:
@@ -31,7 +32,9 @@ def aligned_zeros(size: int, dtype: DTypeLike = np.float32) -> Array:
 
 
 def aligned_empty(shape: tuple[int, ...]) -> Array:
-    return _aligned(np.empty, math.prod(shape), np.float32).reshape(shape)
+    if (size := math.prod(shape)) < _WORTH_ALIGNING:
+        return np.empty(shape, np.float32)
+    return _aligned(np.empty, size, np.float32).reshape(shape)
 
 
 def _aligned(allocate: Callable[..., Array], size: int, dtype: DTypeLike) -> Array:

@@ -197,6 +197,15 @@ class Storage:
         self.write(self.device, array.size).upload(array.reshape(-1))
         self.written()
 
+    def start_with(self, values: Array) -> bool:
+        """Take as its first memory an array that nothing else holds, if it has had none yet."""
+        with self.lock:
+            is_usable = values.flags.carray and values.dtype == self.host.dtype
+            is_new = not self.host.is_allocated and self._mirror is None
+            if can := is_usable and is_new and values.size == self.host.size:
+                self._start_again(HostMemory.owning(values.reshape(-1)))
+            return can
+
     def adopt(self, array: GpuArray) -> None:
         """Share a caller's GPU memory."""
         self.replace(array.size, array.dtype)

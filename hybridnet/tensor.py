@@ -30,9 +30,9 @@ def whole_numbers(sizes: Iterable[Any]) -> Shape:
 def check_shape(sizes: Iterable[Any]) -> Shape:
     """Return the sizes as a tuple of ints, if a tensor can have them."""
     shape = whole_numbers(sizes)
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ShapeError(f"The shape {shape} has a negative size.")
-    if len(shape) > AXES or math.prod(filter(None, shape)) > DECLARED_VALUES:
+    if len(shape) > AXES or (math.prod(shape) or math.prod(filter(None, shape))) > DECLARED_VALUES:
         raise ShapeError(f"The shape {shape} is past the limit of 32 axes and 2**40 values.")
     return shape
 

@@ -105,7 +105,7 @@ def _select_conv(value: Value, flops: int, target: Target) -> Value:
     if weights.is_constant and (merged := _merge_narrow_groups(value)) is not value:
         return _select_conv(merged, flops, target)
     per_word = per_word_for(value, target.precision)
-    if padded_for(value, x).shape == (1, 1, 1, inputs):
+    if x.size == inputs and padded_for(value, x).shape == (1, 1, 1, inputs):
         sharing = target.threads if weights.size > _WORTH_SHARING else 1
         widest = ceil_div(outputs, round_up(ceil_div(outputs, _GEMV_WIDTH * per_word), sharing))
         panels = Panels.of(weights, groups, max(widest, tile_width()))
@@ -124,7 +124,7 @@ def _select_conv(value: Value, flops: int, target: Target) -> Value:
         return _select_sum(parts, flops, target)
 
     panels = Panels.of(weights, groups, tile_width())
-    if side := _best_side(value)[1]:
+    if weights.shape[2] > 1 and (side := _best_side(value)[1]):
         weights = transformed(packed(weights, panels), side)
         return using(winograd, x, weights, side=side, panels=weights.attributes["panels"])
     skips_zeros = inputs > _FEW_INPUTS and _is_rectified(x)

@@ -47,7 +47,7 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
     # The weights in use, while as many again are prefetched. Few pixels leave them in L1.
     sweep_floats = L2_FLOATS // (32 if pixels <= 64 else 4)
     sweeps = ceil_div(panels.taps * panels.inputs * panels.pitch, sweep_floats)
-    segments = _segments(call, panels, sweeps)
+    segments = _segments(call, window, panels, sweeps)
     blocks = _blocks(call, panels, pixels, threads)
     table = np.array(segments, np.intp)
     rows, tile_rows = ceil_div(pixels, blocks), panels.tile_rows
@@ -76,13 +76,15 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
 
 def _outgrows_caches(call: Call) -> bool:
     """Only then does fetching images ahead pay. Otherwise it takes lines from other cores."""
-    return call.value.inputs[0].size + call.value.size > 4 * L2_FLOATS
+    return call.value.operands[0].size + call.value.size > 4 * L2_FLOATS
 
 
-def _segments(call: Call, panels: Panels, at_least: int) -> list[tuple[int, int]]:
+def _segments(
+    call: Call, window: dict[str, Any], panels: Panels, at_least: int
+) -> list[tuple[int, int]]:
     """Return the (offset, length) of each stretch of input that one window reads."""
-    width, channels = call.value.operands[0].shape[2], pitched_window_of(call)["channels"]
-    (rows, columns), dilation = call.value.attributes["kernel"], call.value.attributes["dilation"]
+    width, channels = window["width"], window["channels"]
+    (rows, columns), dilation = window["kernel"], window["dilation"]
     length = panels.inputs
     if length == channels and dilation[1] == 1:  # A row of the kernel is one stretch.
         columns, length = 1, columns * length

@@ -243,3 +243,14 @@ cdef void lrn_item(const void* p, float** operands, Py_ssize_t item, Worker* wor
 
 def lrn(ResponseNorm op):
     return bind(lrn_item, &op, sizeof(op))
+
+
+def is_finite(array):
+    cdef const float* x = address_of(array)
+    cdef Py_ssize_t i, size = array.size
+    cdef ivec faults = vbits(vzero())
+    with nogil:
+        for i from 0 <= i < size by LANES:
+            prefetch_l2(x + i + 64 * LINE)
+            faults |= vbits(vload_n(x + i, size - i) * vzero())  # NaN, or else a zero.
+    return vnonzero_lanes(faults & 0x7FFFFFFF) == 0

@@ -1,5 +1,6 @@
 """Protobuf's framing of fields, so that arrays pass to and from a file without being copied."""
 
+import ctypes
 from typing import Any
 
 from google.protobuf import message_factory
@@ -23,7 +24,10 @@ def _varint(number: int) -> bytes:
 
 
 def parse_in_place(kind: Any, content: memoryview) -> Any:
-    """As ``kind.FromString``, but repeated bytes, at any depth, may be views of the content."""
+    """As ``kind.FromString``, but repeated bytes, at any depth, may be views of the content.
+
+    The content is used up: each long view is moved to where floats can be read from it.
+    """
     return (
         kind.FromString(bytes(content)) if len(content) < _WORTH_A_VIEW else _Viewed(kind, content)
     )
@@ -48,6 +52,8 @@ class _Viewed:
                     value = parse_in_place(
                         message_factory.GetMessageClass(field.message_type), value
                     )
+                elif size >= _WORTH_A_VIEW:
+                    value = _aligned(content, start, end)
                 self._views.setdefault(field.name, []).append(value)
             else:
                 rest.append(content[:end])
@@ -57,6 +63,14 @@ class _Viewed:
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._message, name)
         return [*self._views[name], *value] if name in self._views else value
+
+
+def _aligned(content: memoryview, start: int, end: int) -> memoryview:
+    """Move a field back over its key and its length, which take three bytes or more."""
+    back = (ctypes.addressof(ctypes.c_char.from_buffer(content)) + start) % 4
+    if back:
+        content[start - back : end - back] = content[start:end]
+    return content[start - back : end - back]
 
 
 def _read_varint(content: memoryview, start: int) -> tuple[int, int]:

@@ -1,6 +1,11 @@
 """The initial values of weights, and where random values come from."""
 
+from __future__ import annotations
+
+import functools
+import itertools
 import math
+import os
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -12,21 +17,31 @@ from hybridnet.host_memory import Array
 from hybridnet.limits import check_tensor
 from hybridnet.tensor import Shape
 
-_seeds = [np.random.SeedSequence()]
-_generators = [np.random.default_rng()]
+
+class _Seeds:
+    """NumPy's generators load slowly, and a net with a weights file may never need one."""
+
+    def __init__(self, entropy: int) -> None:
+        self.entropy, self.fillers = entropy, itertools.count()
+
+    @functools.cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.entropy)
+
+
+_seeds = [_Seeds(int.from_bytes(os.urandom(16)))]
 # A replica's.
-own_generator = ContextVar[np.random.Generator | None]("own_generator", default=None)
+own_generator: ContextVar[np.random.Generator | None] = ContextVar("own_generator", default=None)
 
 
 def set_random_seed(seed: int) -> None:
     """Make the nets built from now on, and the passes run from now on, the same in every run."""
-    _seeds[0] = np.random.SeedSequence(seed)
-    _generators[0] = np.random.default_rng(seed)
+    _seeds[0] = _Seeds(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
 
 
 def pass_generator() -> np.random.Generator:
     """The source of all that is drawn afresh in each pass."""
-    return own_generator.get() or _generators[0]
+    return own_generator.get() or _seeds[0].generator
 
 
 class Filler:
@@ -35,7 +50,7 @@ class Filler:
     def __init__(self, spec: schema.Message | float, shape: Shape) -> None:
         self.spec = schema.FillerParameter(value=spec) if isinstance(spec, float) else spec
         self.shape = shape
-        (self._seed,) = _seeds[0].spawn(1)
+        self._entropy, self._number = _seeds[0].entropy, next(_seeds[0].fillers)
         kind = self.spec.type
         if kind not in _KINDS:
             raise ModelError(f"there is no filler type {kind!r}.{did_you_mean(kind, _KINDS)}")
@@ -43,7 +58,8 @@ class Filler:
             raise ModelError(f"a bilinear filler needs square kernels, not the shape {shape}.")
 
     def __call__(self) -> Array:
-        return self.draw(np.random.default_rng(self._seed))
+        seed = np.random.SeedSequence(self._entropy, spawn_key=[self._number])
+        return self.draw(np.random.default_rng(seed))
 
     def draw(self, random: np.random.Generator) -> Array:
         if not math.prod(self.shape):

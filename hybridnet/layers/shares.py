@@ -1,5 +1,7 @@
 """Which share of the training data a net reads, when it is one of several replicas."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar

@@ -1,5 +1,7 @@
 """``transform_param``: crop, subtract the mean, scale and mirror."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,14 +1,13 @@
 """A pass from arrays to fresh arrays. It touches no blob, so threads can run it at once."""
 
 import time
-from collections import ChainMap
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.blob import Blob
-from hybridnet.device import CPU
+from hybridnet.device import CPU, backend_module
 from hybridnet.errors import ShapeError, UnknownNameError
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array, Memory, aligned_empty
@@ -23,6 +22,11 @@ from hybridnet.primitives.noise import SEED, draw_seed
 from hybridnet.tensor import Shape, Tensor, as_input
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
+
+
+def is_finite(array: Array) -> bool:
+    """For contiguous float32. NumPy would write an array of answers, and read it again."""
+    return bool(backend_module(CPU).core().is_finite(array))
 
 
 def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array | Tensor]:
@@ -41,7 +45,7 @@ def checked_inputs(structure: Structure, inputs: Inputs) -> dict[str, Array | Te
                 f"The input {name!r} has the shape {array.shape}, but the net takes "
                 f"{len(declared)} axes, as in {declared}. The first axis is the batch."
             )
-        if not isinstance(array, Tensor) and not np.isfinite(array).all():
+        if not isinstance(array, Tensor) and not is_finite(array):
             raise ShapeError(f"The input {name!r} holds NaN or infinity.")
     return arrays
 
@@ -64,7 +68,7 @@ def run_on_arrays(
         raise ShapeError(f"Computing {route.outputs} also takes the inputs {missing}. Pass a dict.")
     memory_of, weights = engine.structure.memory_of, engine.weights()
     memories = dict(inputs)
-    shapes = ChainMap({name: array.shape for name, array in inputs.items()})
+    shapes = {name: array.shape for name, array in inputs.items()}
 
     def blob(name: str) -> Array:
         values = memories[memory_of[name]]
@@ -102,7 +106,7 @@ def run_on_arrays(
             memories.update(results)
             if passes is not None:
                 passes.append(Pass(engine.runner, trace, arrays.copy, weights))
-            shapes = shapes.new_child(trace.shapes).new_child()
+            shapes.update(trace.shapes)
 
     taken = {name for name, array in inputs.items() if memories[name] is array}
     results = {}

@@ -1,12 +1,14 @@
 """From layers to traces, and the caches that make the second pass cheap."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 from hybridnet.blob import Blob
 from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value
+from hybridnet.host_memory import Array
 from hybridnet.layers import GraphLayer, HostLayer, Layer
 from hybridnet.net.backward_trace import BackwardTrace, Origin
 from hybridnet.net.flow import BackwardRoute, BackwardStage
@@ -29,6 +31,7 @@ class Engine:
     ) -> None:
         self.structure, self.target, self.is_training = structure, target, is_training
         self._weights: Weights | None = None
+        self.rerun: Callable[[Hashable, Any], dict[str, Array] | None] | None = None
         self.runner = Runner(target, is_training, reaches)
         # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
         cached = functools.lru_cache(CACHED_PLANS)

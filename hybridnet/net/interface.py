@@ -40,6 +40,8 @@ from hybridnet.net.engine import Engine, record
 from hybridnet.net.live import LiveBlobs
 from hybridnet.net.live_diffs import LiveDiffs
 from hybridnet.net.parameters import Parameters
+from hybridnet.net.rerun import rerun_of
+from hybridnet.net.route import Route
 from hybridnet.net.structure import Place, Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import StepTime, Target
@@ -259,13 +261,25 @@ class Net:
         ``inputs`` is the first input, or arrays by name. Only the layers that the outputs need
         are run, and none past ``end``. The net's blobs stay as they are; threads may call at once.
         """
-        return self._run(inputs, outputs, end)
+        engine, request = (
+            self._current_engine(),
+            (None if outputs is None else _names(outputs), end),
+        )
+        if (rerun := engine.rerun) and (results := rerun(request, inputs)):
+            return results
+        engine.rerun, route = None, engine.route_to(*request)
+        arrays = self._checked_for(route, inputs)
+        results = run_on_arrays(engine, route, arrays)
+        engine.rerun = rerun_of(engine, request, route, arrays)
+        return results
 
     def profile(self, inputs: Inputs, repeats: int = 10) -> list[StepTime]:
         """Return the median time of each step of ``run(inputs)``."""
         passes: list[list[StepTime]] = [[] for _ in range(repeats + 1)]
+        engine = self._current_engine()
+        route = engine.route_to(None, None)
         for times in passes:
-            self._run(inputs, None, None, times)
+            run_on_arrays(engine, route, self._checked_for(route, inputs), times)
         return [
             steps[0]._replace(seconds=float(np.median([step.seconds for step in steps])))
             for steps in zip(*passes[1:], strict=False)
@@ -313,6 +327,7 @@ class Net:
         """Load a caffemodel's weights into the layers of the same names."""
         # The second lock makes a `run` on another thread see all of the file or none of it.
         with self._pass_lock, self._engine._lock:
+            self._engine.rerun = None  # Even a file that fails to load can forbid running.
             self._parameters.load(weights)
         self.weights_paths.append(Path(weights))
 
@@ -403,17 +418,9 @@ class Net:
             for blob in (*self._live.blobs.values(), *weights):
                 blob.storage.device = device
 
-    def _run(
-        self,
-        inputs: Inputs,
-        outputs: Iterable[str] | None,
-        end: str | None,
-        times: list[StepTime] | None = None,
-    ) -> dict[str, Array]:
-        engine = self._current_engine()
-        route = engine.route_to(None if outputs is None else _names(outputs), end)
+    def _checked_for(self, route: Route, inputs: Inputs) -> dict[str, Array | Tensor]:
         self._parameters.check_filled(route.layers)
-        return run_on_arrays(engine, route, checked_inputs(self._structure, inputs), times)
+        return checked_inputs(self._structure, inputs)
 
     def _feed_shapes(self) -> dict[str, Shape]:
         return {name: self._live.blobs[name].shape for name in self._structure.feeds}

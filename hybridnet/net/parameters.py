@@ -24,6 +24,8 @@ from hybridnet.storage import Storage
 
 _Source = TypeVar("_Source", Layer, StoredLayer)
 
+_WORTH_KEEPING = 0.9  # A net that uses this share of a file leaves the weights in its content.
+
 
 class Parameters:
     def __init__(self, structure: Structure, phase: int) -> None:
@@ -58,8 +60,11 @@ class Parameters:
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from None
         self._stored_names.update(layer.name for layer in stored)
+        # The arrays are views of the file's content, and any that is kept keeps all of it.
+        used = sum(_size_of(blobs) for _, blobs in matches)
+        is_used_up = used > _WORTH_KEEPING * sum(_size_of(layer.blobs) for layer in stored)
         for match in matches:
-            self._fill(*match)
+            self._fill(*match, may_keep=is_used_up)
         if self._is_strict:
             self._mark_zeros()
         elif fresh := self.unfilled():
@@ -133,10 +138,13 @@ class Parameters:
                 storage.pending = self._unfilled[storage] = marked = copy.copy(filler)
                 marked.spec = schema.FillerParameter(value=-0.0)
 
-    def _fill(self, layer: Layer, stored: Sequence[StoredBlob | None]) -> None:
+    def _fill(
+        self, layer: Layer, stored: Sequence[StoredBlob | None], may_keep: bool = False
+    ) -> None:
         for blob, source in zip(layer.blobs, stored, strict=False):
             if source is not None:
-                blob.assign(source.values.reshape(blob.shape))
+                if not (may_keep and blob.storage.start_with(source.values)):
+                    blob.assign(source.values.reshape(blob.shape))
                 self._unfilled.pop(blob.storage, None)
 
     def _share(self) -> None:
@@ -153,6 +161,10 @@ class Parameters:
                     )
                 if blob is not owner:
                     blob.storage, blob.gradient.storage = owner.storage, owner.gradient.storage
+
+
+def _size_of(stored: Sequence[StoredBlob | None]) -> int:
+    return sum(blob.values.size for blob in stored if blob)
 
 
 def _holds(blob: Blob, filler: Filler) -> bool:

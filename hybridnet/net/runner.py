@@ -1,7 +1,7 @@
 """From traces to plans."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from hybridnet.forks import own_lock
@@ -34,10 +34,19 @@ class Runner:
         times: list[StepTime] | None = None,
     ) -> None:
         """Fill an array for each wanted memory or value, from one for each of ``trace.inputs``."""
+        self.ready(trace, tuple(outputs), weights)(inputs, list(outputs.values()), times=times)
+
+    def ready(
+        self, trace: Recording, wanted: tuple[Hashable, ...], weights: Weights
+    ) -> Callable[..., None]:
+        """Return a function of the inputs and the outputs that needs no further lookup."""
         with self._lock:
-            plan = self._plan(trace, tuple(outputs))
-        inputs = [*inputs, *map(weights.values_of, plan.weights)]
-        plan.run(inputs, list(outputs.values()), weights.bound_to(plan), self._workspaces, times)
+            plan = self._plan(trace, wanted)
+        constants, workspaces = weights.bound_to(plan), self._workspaces
+        more = [*map(weights.values_of, plan.weights)]
+        return lambda inputs, outputs, times=None: plan.run(
+            [*inputs, *more], outputs, constants, workspaces, times
+        )
 
 
 def _plan(

@@ -23,6 +23,9 @@ from hybridnet.primitives.movement import (
 from hybridnet.primitives.reduction import reduce_sum
 from hybridnet.tensor import Shape
 
+_SIZE_NAMES = "batch height width channels out_height out_width out_channels out_pitch".split()  # noqa: SIM905
+_PLAIN_WINDOW = {"kernel": (1, 1), "stride": (1, 1), "dilation": (1, 1), "pad": (0, 0, 0, 0)}
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -49,8 +52,8 @@ def computed_by(op: Op, original: Value, x: Value, weights: Value, **attributes:
 
 
 def padded_for(convolution: Value, x: Value) -> Value:
-    top, left, bottom, right = convolution.attributes["pad"]
-    return pad(x, {1: (top, bottom), 2: (left, right)})
+    top, left, bottom, right = margins = convolution.attributes["pad"]
+    return pad(x, {1: (top, bottom), 2: (left, right)}) if any(margins) else x
 
 
 def linear_as_conv(value: Value, select: Callable[[Value], Value]) -> Value:
@@ -194,10 +197,7 @@ def window_of_columns(call: Call) -> dict[str, Any]:
 
 
 def _window(x: Shape, out: Shape, attributes: Any) -> dict[str, Any]:
-    names = ("batch", "height", "width", "channels", "out_height", "out_width", "out_channels")
-    return {
-        **dict(zip(names, x + out[1:], strict=True)),
-        "out_pitch": out[3],
-        **{name: attributes.get(name, (1, 1)) for name in ("kernel", "stride", "dilation")},
-        "pad": attributes.get("pad", (0, 0, 0, 0)),
-    }
+    window = dict(zip(_SIZE_NAMES, (*x, *out[1:], out[3]), strict=True))
+    for name, default in _PLAIN_WINDOW.items():
+        window[name] = attributes.get(name, default)
+    return window

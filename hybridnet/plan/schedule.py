@@ -111,6 +111,8 @@ class Schedule:
 
     def _dense(self, value: Value, label: str) -> View:
         view = self._views[value]
+        if view.strides == dense_strides(view.shape):
+            return view
         if view.is_dense:
             return view._replace(strides=dense_strides(view.shape))
         if value not in self._dense_copies:
@@ -121,7 +123,7 @@ class Schedule:
 
     def _call(self, value: Value, out: View, operands: list[View | None], label: str) -> None:
         if out.size:
-            check_sizes(label, (x.buffer.size for x in (out, *operands) if x))
+            check_sizes(label, [x.buffer.size for x in (out, *operands) if x])
             self.calls.append(Call(value, out, operands, label))
 
 
@@ -180,5 +182,6 @@ def _inherited_labels(order: list[Value]) -> dict[Value, str]:
     labels: dict[Value, str] = {}
     for value in reversed(order):
         label = labels[value] = value.label or labels.get(value, "")
-        labels.update(dict.fromkeys(value.inputs, label))
+        for operand in value.operands:
+            labels[operand] = label
     return labels

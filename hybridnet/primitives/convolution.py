@@ -4,12 +4,14 @@
 follows them: add the bias, add the residual, then leak by ``slope`` or else clamp.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from hybridnet.errors import ShapeError
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.primitives import movement
@@ -32,7 +34,8 @@ def _check_epilogue(
         ("residual", residual, out),
         ("slope", slope, out[-1:]),
     ):
-        require(got in (None, wanted), f"the {name} has shape {got}, not {wanted}.")
+        if got not in (None, wanted):
+            raise ShapeError(f"the {name} has shape {got}, not {wanted}.")
     return out
 
 
@@ -58,6 +61,11 @@ def _convolved(
     groups: int,
     **_: float,
 ) -> Shape:
+    return _check_epilogue(_slid(x, weights, stride, pad, dilation, groups), *epilogue)
+
+
+@functools.lru_cache(256)  # Each rewrite of a convolution asks again.
+def _slid(x: Shape, weights: Shape, stride: Pair, pad: Pads, dilation: Pair, groups: int) -> Shape:
     require(len(x) == len(weights) == 4, f"cannot convolve {x} with weights {weights}.")
     require(min(*stride, *dilation, *weights, groups) > 0, "sizes and strides must be positive.")
     require(min(pad) >= 0, f"the padding {pad} is negative.")
@@ -71,8 +79,7 @@ def _convolved(
         min(room) >= 0,
         f"the input is {x[1]}x{x[2]}, too small for a kernel that spans {reach[0]}x{reach[1]}.",
     )
-    out = (x[0], room[0] // stride[0] + 1, room[1] // stride[1] + 1, weights[0])
-    return _check_epilogue(out, *epilogue)
+    return (x[0], room[0] // stride[0] + 1, room[1] // stride[1] + 1, weights[0])
 
 
 def _windows(x: Array, kernel: Shape, stride: Pair, pad: Pads, dilation: Pair) -> Array:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet.errors import ShapeError
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
-from hybridnet.primitives.declaring import op, require
+from hybridnet.primitives.declaring import op
 from hybridnet.primitives.movement import constant
 from hybridnet.tensor import Shape
 
@@ -16,10 +17,14 @@ UNBOUNDED = {"low": -math.inf, "high": math.inf}
 
 def _broadcast(*operands: Shape | None, **_: Any) -> Shape:
     shapes = [shape for shape in operands if shape is not None]
-    sizes = [set(along) - {1} or {1} for along in zip(*shapes, strict=False)]
-    fit = all(len(shape) == len(sizes) for shape in shapes) and all(len(s) == 1 for s in sizes)
-    require(fit, f"the shapes {' and '.join(map(str, shapes))} do not match.")
-    return tuple(size for (size,) in sizes)
+    out = shapes[0]
+    for shape in shapes[1:]:
+        if shape != out:
+            pairs = list(zip(out, shape, strict=False))
+            if len(shape) != len(out) or any(1 != a != b != 1 for a, b in pairs):
+                raise ShapeError(f"the shapes {' and '.join(map(str, shapes))} do not match.")
+            out = tuple([b if a == 1 else a for a, b in pairs])
+    return out
 
 
 _elementwise = op(_broadcast, elementwise=True, writes_pitched=True, overwrites=0)

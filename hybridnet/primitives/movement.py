@@ -3,11 +3,12 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
-from hybridnet.errors import allocating
+from hybridnet.errors import ShapeError, allocating
 from hybridnet.graph import Strides, Value
 from hybridnet.host_memory import Array
 from hybridnet.primitives.declaring import op, require, resized
@@ -19,7 +20,7 @@ Margins = tuple[tuple[int, int], ...]
 
 @functools.lru_cache(1024)
 def dense_strides(shape: Shape) -> Strides:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(itertools.accumulate(shape[:0:-1], operator.mul, initial=1))[::-1][: len(shape)]
 
 
 def _reshaped(x: Shape, *, shape: Shape) -> Shape:
@@ -33,9 +34,11 @@ def reshaped(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
+@functools.lru_cache(1024)
 def _permuted(x: Shape, *, order: Shape) -> Shape:
-    require(sorted(order) == list(range(len(x))), f"{order} is not an order of the axes of {x}.")
-    return tuple(x[axis] for axis in order)
+    if sorted(order) != list(range(len(x))):
+        raise ShapeError(f"{order} is not an order of the axes of {x}.")
+    return tuple(map(x.__getitem__, order))
 
 
 @op(
@@ -145,14 +148,14 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
 
 def permute(x: Value, order: Sequence[int]) -> Value:
-    _permuted(x.shape, order=tuple(order))
+    _permuted(x.shape, order=(order := tuple(order)))
     if x.op is permuted:
-        x, order = x.operands[0], [x.attributes["order"][axis] for axis in order]
-    return x if list(order) == sorted(order) else permuted(x, order=tuple(order))
+        x, order = x.operands[0], tuple(map(x.attributes["order"].__getitem__, order))
+    return x if order == tuple(range(len(order))) else permuted(x, order=order)
 
 
 def unpermute(x: Value, order: Sequence[int]) -> Value:
-    return permute(x, [order.index(axis) for axis in range(len(order))])
+    return permute(x, tuple(map(order.index, range(len(order)))))
 
 
 def take(x: Value, ranges: dict[int, range]) -> Value:
@@ -169,8 +172,8 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
 def along(factor: Value, x: Value, axis: int) -> Value:
     """Give ``factor`` the rank of ``x``, whose axes from ``axis`` on it must match."""
     stop = axis + len(factor.shape)
-    fits = x.shape[axis:stop] == factor.shape
-    require(fits, f"{factor.shape} does not match {x.shape} from axis {axis} on.")
+    if x.shape[axis:stop] != factor.shape:
+        raise ShapeError(f"{factor.shape} does not match {x.shape} from axis {axis} on.")
     return reshape(factor, (*[1] * axis, *factor.shape, *[1] * len(x.shape))[: len(x.shape)])
 
 

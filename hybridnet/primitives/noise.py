@@ -3,6 +3,8 @@
 So a pass can be replayed exactly, and a plan can draw in any order.
 """
 
+from __future__ import annotations
+
 import math
 
 import numpy as np

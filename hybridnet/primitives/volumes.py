@@ -31,10 +31,14 @@ class Sliding(NamedTuple):
     @property
     def flat(self) -> patches.Window:
         """A line is an image of one row."""
+        if len(self.kernel) == 2:
+            return patches.Window(*self)  # type: ignore[arg-type]
         return patches.Window(*map(_as_pair, self, (1, 1, 0, 1)))
 
     def overhung(self, x: Value, first_axis: int) -> Value:
         """Caffe gives one window even if the kernel overhangs, by less than the stride."""
+        if max(self.stride, default=1) == 1:
+            return x
         sides = zip(x.shape[first_axis:], *self, strict=False)
         missing = [((k - 1) * d + 1 - n - 2 * margin, step) for n, k, step, margin, d in sides]
         return pad(
