@@ -7,6 +7,7 @@ before each use; once the last view has gone it is compared one final time.
 
 import ctypes
 import math
+import mmap
 import sys
 import weakref
 from collections.abc import Callable
@@ -37,6 +38,22 @@ def aligned_empty(shape: tuple[int, ...]) -> Array:
     return _aligned(np.empty, size, np.float32).reshape(shape)
 
 
+def on_small_pages(length: int) -> memoryview:
+    """Return bytes to fill once and then only stream through, which huge pages do not speed up.
+
+    A virtual machine gives its free huge pages back to the host, and then needs 2 ms for each MiB
+    that it takes again: four times as long as for small ones.
+    """
+    try:
+        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE))[:length]
+    except OSError:
+        raise _too_large(length) from None
+
+
+def _too_large(length: int) -> ShapeError:
+    return ShapeError(f"Cannot allocate {length / 2**30:.1f} GiB. Use a smaller batch or input.")
+
+
 def _aligned(allocate: Callable[..., Array], size: int, dtype: DTypeLike) -> Array:
     """Return a flat array that starts on a cache line; a large one, on a huge page."""
     length = size * np.dtype(dtype).itemsize
@@ -45,9 +62,7 @@ def _aligned(allocate: Callable[..., Array], size: int, dtype: DTypeLike) -> Arr
     try:
         raw = allocate(length + alignment, np.uint8)
     except (MemoryError, ValueError):
-        raise ShapeError(
-            f"Cannot allocate {length / 2**30:.1f} GiB. Use a smaller batch or input."
-        ) from None
+        raise _too_large(length) from None
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % alignment
     return raw[start : start + length].view(dtype)
 

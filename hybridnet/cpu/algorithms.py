@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet.cpu import costs
 from hybridnet.cpu.bands import in_bands
 from hybridnet.cpu.convolution import depthwise, direct, dot, gemv
 from hybridnet.cpu.epilogue import absorb_activation
@@ -14,10 +15,9 @@ from hybridnet.cpu.reduction import in_pairs, longest_sum
 from hybridnet.cpu.samples import by_sample
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.weight_gradient import in_tiles, is_weight_gradient
-from hybridnet.cpu.winograd import patch_count, transformed, winograd
+from hybridnet.cpu.winograd import transformed, winograd
 from hybridnet.graph import Graph, Op, Value
 from hybridnet.plan.backend import Target
-from hybridnet.plan.chains import chain
 from hybridnet.plan.lowering import (
     as_line_sums,
     ceil_div,
@@ -32,30 +32,18 @@ from hybridnet.primitives.elementwise import UNBOUNDED, affine, scale_shift
 from hybridnet.primitives.indexing import resampled
 from hybridnet.primitives.movement import (
     constant,
-    joined,
     pad,
-    padded,
     permute,
     permuted,
     repeat,
     reshape,
     take,
 )
-from hybridnet.primitives.pooling import pool
-from hybridnet.primitives.reduction import lrn, reduce_sum
-from hybridnet.primitives.regions import roi_pool
+from hybridnet.primitives.reduction import reduce_sum
 
 _GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 _WORTH_SHARING = 2**15  # Weights of a GEMV, past which each thread gets a panel.
 _FEW_INPUTS = 32  # With no more input channels than this, looking for zeros costs what it saves.
-
-# The cost model counts the time of one vector multiply-add as 1.
-_FETCH_COST = 32  # Bringing one vector of weights from memory, which arithmetic can overlap.
-_TRANSFORM_COST = 12  # Transforming one vector of a Winograd patch, in or out.
-_REARRANGE_COST = 2  # Moving one value into a channel of its own.
-_TILING_COST = 3  # Gathering one value of a weight gradient's tiles, and reading it again.
-_NARROWING_COST = 4  # Rounding one vector to bf16 or to bytes.
-_RECTIFIED_DENSITY = 0.7  # The share of the products that a tile cannot skip after a ReLU.
 
 
 def arrange(graph: Graph, target: Target) -> Graph:
@@ -106,74 +94,44 @@ def _select_conv(value: Value, flops: int, target: Target) -> Value:
         return _select_conv(merged, flops, target)
     per_word = per_word_for(value, target.precision)
     if x.size == inputs and padded_for(value, x).shape == (1, 1, 1, inputs):
-        sharing = target.threads if weights.size > _WORTH_SHARING else 1
-        widest = ceil_div(outputs, round_up(ceil_div(outputs, _GEMV_WIDTH * per_word), sharing))
-        panels = Panels.of(weights, groups, max(widest, tile_width()))
-        if per_word > 1:
-            return narrow_gemv(value, per_word, panels, flops=flops)
-        matrix = reshape(weights, (outputs, inputs))
-        is_packed = matrix.op is not permuted or weights.is_constant  # Or it costs more than this.
-        weights = packed(weights, panels) if is_packed else matrix.operands[0]
-        more = {"panels": panels, "is_packed": is_packed, "per_word": 1}
-        return using(gemv, padded_for(value, x), weights, **more)
-    if per_word > 1 and (target.precision == "int8" or _is_worth_narrowing(value, per_word)):
+        return _select_gemv(value, per_word, flops, target.threads)
+    if per_word > 1 and (
+        target.precision == "int8" or _is_worth_narrowing(value, per_word, target.threads)
+    ):
         return narrow_direct(value, per_word, flops=flops)
-    if _is_worth_unstriding(value):
+    if _is_worth_unstriding(value, target.threads):
         return _select_conv(_unstrided(value), flops, target._replace(precision="fp32"))
-    if is_weight_gradient(value) and _is_worth_tiling(value, parts := in_tiles(value)):
+    if is_weight_gradient(value) and _is_worth_tiling(value, parts := in_tiles(value), target):
         return _select_sum(parts, flops, target)
 
     panels = Panels.of(weights, groups, tile_width())
-    if weights.shape[2] > 1 and (side := _best_side(value)[1]):
+    if weights.shape[2] > 1 and (side := costs.cheapest(value, target.threads).side):
         weights = transformed(packed(weights, panels), side)
         return using(winograd, x, weights, side=side, panels=weights.attributes["panels"])
-    skips_zeros = inputs > _FEW_INPUTS and _is_rectified(x)
+    skips_zeros = inputs > _FEW_INPUTS and costs.is_rectified(x)
     more = {"panels": panels, "pad": (0, 0, 0, 0), "skips_zeros": skips_zeros, "per_word": 1}
     return using(direct, padded_for(value, x), packed(weights, panels), **more)
 
 
-def _is_rectified(x: Value, depth: int = 8) -> bool:
-    """Whether the values come from a ReLU, through ops that keep zeros."""
-    if x.op is None or depth == 0:
-        return False
-    if x.op.view or x.op in (joined, padded, pool, roi_pool, lrn):
-        return _is_rectified(x.operands[0], depth - 1)
-    if x.op is chain:
-        return ("low", 0) in x.attributes["links"][-1].attributes
-    return x.attributes.get("low") == 0
-
-
-def _best_side(value: Value, per_word: int = 1) -> tuple[float, int]:
-    """Return the lowest cost, and the side of Winograd patch that has it; 0 for direct."""
-    weights, attributes = value.operands[1], value.attributes
-    outputs, inputs, height, width = weights.shape
-    groups, lanes = attributes["groups"], core().lanes
-    out_vectors = groups * ceil_div(outputs // groups, lanes)
-    # Weights that are not constant must be laid out again on every pass.
-    preparing = 0 if weights.is_constant else _TRANSFORM_COST
-
-    def products(rows: float, taps: int) -> float:
-        return float(taps * inputs * out_vectors * (max(rows, _FETCH_COST) + preparing))
-
+def _select_gemv(value: Value, per_word: int, flops: int, threads: int) -> Value:
+    x, weights = value.operands[:2]
+    outputs, inputs = weights.shape[:2]
+    sharing = threads if weights.size > _WORTH_SHARING else 1
+    widest = ceil_div(outputs, round_up(ceil_div(outputs, _GEMV_WIDTH * per_word), sharing))
+    panels = Panels.of(weights, 1, max(widest, tile_width()))
     if per_word > 1:
-        share = ceil_div(inputs, per_word) / inputs
-        narrowing = value.operands[0].size / min(groups * inputs, lanes) * _NARROWING_COST
-        return products(math.prod(value.shape[:3]), height * width) * share + narrowing, 0
-    density = _RECTIFIED_DENSITY if _is_rectified(value.operands[0]) else 1
-    options = [(products(math.prod(value.shape[:3]) * density, height * width), 0)]
-    if height == width and attributes["stride"] == attributes["dilation"] == (1, 1):
-        for side, out_side in core().winograd_shapes:
-            if side - out_side + 1 == height:
-                patches = patch_count(value.shape, out_side)
-                vectors = patches * side**2 * (ceil_div(groups * inputs, lanes) + out_vectors)
-                options.append((products(patches, side**2) + vectors * _TRANSFORM_COST, side))
-    return min(options)
+        return narrow_gemv(value, per_word, panels, flops=flops)
+    matrix = reshape(weights, (outputs, inputs))
+    is_packed = matrix.op is not permuted or weights.is_constant  # Or it costs more than this.
+    weights = packed(weights, panels) if is_packed else matrix.operands[0]
+    more = {"panels": panels, "is_packed": is_packed, "per_word": 1, "flops": flops}
+    return computed_by(gemv, value, padded_for(value, x), weights, **more)
 
 
-def _is_worth_narrowing(value: Value, per_word: int) -> bool:
+def _is_worth_narrowing(value: Value, per_word: int, threads: int) -> bool:
     """Winograd would amplify the rounding of bf16, and in float32 it may be faster."""
-    plain = _unstrided(value) if _is_worth_unstriding(value) else value
-    return _best_side(value, per_word)[0] < _best_side(plain)[0]
+    plain = _unstrided(value) if _is_worth_unstriding(value, threads) else value
+    return costs.narrow(value, per_word, threads) < costs.cheapest(plain, threads).cost
 
 
 def _merge_narrow_groups(value: Value) -> Value:
@@ -193,7 +151,7 @@ def _merge_narrow_groups(value: Value) -> Value:
     return value.replace(x, weights, *epilogue, groups=groups // count)
 
 
-def _is_worth_unstriding(value: Value) -> bool:
+def _is_worth_unstriding(value: Value, threads: int) -> bool:
     attributes, kernel = value.attributes, value.operands[1].shape[2:]
     if (
         attributes["stride"] == (1, 1)
@@ -203,8 +161,9 @@ def _is_worth_unstriding(value: Value) -> bool:
         return False
     if any(size <= 2 * step for size, step in zip(kernel, attributes["stride"], strict=True)):
         return False
-    rearranging = value.inputs[0].size * _REARRANGE_COST
-    return _best_side(_unstrided(value))[0] + rearranging < _best_side(value)[0]
+    rearranging = value.inputs[0].size * costs.REARRANGING
+    new, old = (costs.cheapest(x, threads).cost for x in (_unstrided(value), value))
+    return new + rearranging < old
 
 
 def _unstrided(value: Value) -> Value:
@@ -236,6 +195,7 @@ def _select_sum(parts: list[Value], flops: int, target: Target) -> Value:
     return total
 
 
-def _is_worth_tiling(value: Value, parts: list[Value]) -> bool:
-    tiling = sum(x.size for part in parts for x in part.inputs) * _TILING_COST
-    return sum(_best_side(part)[0] for part in parts) + tiling < _best_side(value)[0]
+def _is_worth_tiling(value: Value, parts: list[Value], target: Target) -> bool:
+    tiling = sum(x.size for part in parts for x in part.inputs) * costs.TILING
+    old, *new = (costs.cheapest(x, target.threads).cost for x in (value, *parts))
+    return sum(new) + tiling < old

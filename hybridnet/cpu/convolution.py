@@ -22,7 +22,7 @@ from hybridnet.plan.views import Call, aligned
 from hybridnet.primitives.convolution import tap_products
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
-_ITEM_WEIGHTS, _MOST_BLOCKS = 4096, 4
+_ITEM_WEIGHTS, _MOST_BLOCKS = 16384, 4
 _GEMV_AHEAD = L2_FLOATS
 _STACK_ROWS = 7  # Of a depthwise item. More rows share more inputs, but outgrow L1.
 

@@ -17,6 +17,7 @@ from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_weights import read_hdf5_weights
 from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 from hybridnet.formats.wire import as_field, parse_in_place
+from hybridnet.host_memory import on_small_pages
 from hybridnet.limits import AXES, LAYERS, MODEL_BYTES, TENSOR_VALUES
 
 _WeightsFile = schema.message_class("weights.WeightsFile")
@@ -85,8 +86,9 @@ def read_model_file(path: str | os.PathLike[str]) -> memoryview:
     """Return the bytes of a file that is one protobuf message."""
     if (size := Path(path).stat().st_size) > MODEL_BYTES:
         raise ModelError(f"{path}: the file has {size:,} bytes, and the limit is {MODEL_BYTES:,}.")
-    with allocating():  # NumPy's memory has huge pages, so it fills faster.
-        return np.fromfile(path, np.uint8).data
+    with Path(path).open("rb") as file:
+        content = on_small_pages(size)
+        return content[: file.readinto(content)]
 
 
 def _read_message(path: str | os.PathLike[str], kind: Any) -> tuple[schema.Message | None, bytes]:

@@ -6,15 +6,20 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
+from hybridnet.device import CPU
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value, in_order
-from hybridnet.host_memory import Memory, Version
+from hybridnet.host_memory import Memory, Version, on_small_pages
 from hybridnet.plan.backend import Workspaces
 from hybridnet.plan.program import Plan
 from hybridnet.plan.views import aligned
 from hybridnet.primitives.movement import literal
 from hybridnet.storage import empty_on
 from hybridnet.tensor import Tensor
+
+_WORTH_MAPPING = 2**19  # Values. Fewer never get huge pages.
 
 
 class Weights:
@@ -70,9 +75,8 @@ class Weights:
         return bound
 
     def _derive(self, values: Sequence[Value], user: Plan) -> None:
-        # One allocation, so that even small weights lie on huge pages.
         starts = [0, *itertools.accumulate(aligned(x.size) for x in values)]
-        memory = empty_on(self.device, starts[-1])
+        memory = _room_on(self.device, starts[-1])
         arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 
         plan = user.deriving(tuple(values))
@@ -87,3 +91,9 @@ class Weights:
             return literal.definition(**leaf.attributes)
         values: Memory = self._versions[leaf.source].values
         return values
+
+
+def _room_on(device: str, size: int) -> Memory:
+    if device == CPU and size >= _WORTH_MAPPING:
+        return np.frombuffer(on_small_pages(4 * size), np.float32)
+    return empty_on(device, size)
