@@ -234,15 +234,20 @@ cdef class BoundSteps:
         finally:
             PyMem_Free(slots)
 
-    cdef execute(self, float** slots, Py_ssize_t filled, double* clock):
-        """As `run`, given addresses with room after them for those of the constants."""
+    cdef execute(self, float** slots, Py_ssize_t filled, double* clock, bint is_brief=False):
+        """As `run`, given addresses with room after them for those of the constants.
+
+        A brief run is over before another thread could use the GIL, and so keeps it.
+        """
         cdef int threads = self.steps.threads
         cdef Run run
         memcpy(slots + filled, self.addresses, len(self.constants) * sizeof(float*))
         run.steps, run.count, run.slots = self.steps.steps, len(self.steps.kernels), slots
         run.scratch, run.scratch_size = slots[0] + self.steps.arena_size, self.steps.scratch_size
         run.started, run.refused = clock, -1
-        if threads == 1:
+        if threads == 1 and is_brief:
+            work_through(&run, 0, 1)
+        elif threads == 1:
             with nogil:
                 work_through(&run, 0, 1)
         else:

@@ -41,7 +41,7 @@ from hybridnet.primitives.movement import (
 )
 from hybridnet.primitives.reduction import reduce_sum
 
-_GEMV_WIDTH = 512  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
+_GEMV_WIDTH = 2048  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 _WORTH_SHARING = 2**15  # Weights of a GEMV, past which each thread gets a panel.
 _FEW_INPUTS = 32  # With no more input channels than this, looking for zeros costs what it saves.
 

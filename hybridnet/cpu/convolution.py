@@ -22,8 +22,7 @@ from hybridnet.plan.views import Call, aligned
 from hybridnet.primitives.convolution import tap_products
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
-_ITEM_WEIGHTS, _MOST_BLOCKS = 16384, 4
-_GEMV_AHEAD = L2_FLOATS
+_ITEM_WEIGHTS = 16384  # A panel of fewer gets a longer block of pixels, up to four times.
 _STACK_ROWS = 7  # Of a depthwise item. More rows share more inputs, but outgrow L1.
 
 
@@ -108,7 +107,7 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
     floats_per_pixel = call.value.operands[0].size / pixels
     if panels.size <= L2_FLOATS // 4:
         # The weights stay in L2, so small blocks balance well, as long as each has enough to do.
-        rows = 48 * min(max(_ITEM_WEIGHTS * panels.total // panels.size, 1), _MOST_BLOCKS)
+        rows = 48 * min(max(_ITEM_WEIGHTS * panels.total // panels.size, 1), 4)
     else:
         rows = max(96, int(L2_FLOATS / 2 / max(floats_per_pixel, 1)))
     blocks = ceil_div(pixels, rows)
@@ -122,7 +121,7 @@ def _blocks(call: Call, panels: Panels, pixels: int, threads: int) -> int:
 def _gemv(call: Call, threads: int) -> Iterator[Step]:
     panels = call.value.attributes["panels"]
     sizes = {**call.value.attributes, "ending": ending_of(call), "panels": panels._asdict()}
-    bound = core().gemv(sizes | {"prefetches": panels.size > _GEMV_AHEAD})
+    bound = core().gemv(sizes)
     scratch = panels.pitch + panels.inputs * POINTER
     yield Step(bound, panels.total, [call.out, *call.operands], scratch)
 

@@ -8,40 +8,34 @@ cdef struct Gemv:
     Panels panels
     int per_word  # Of the weights, in which a word holds neighbouring outputs.
     bint is_packed  # If not, the weights are a plain matrix of (inputs, outputs).
-    bint prefetches
 
 
 cdef inline void add_columns(
-    float* sums, const char** row, const char** next_row, const vec* value, Py_ssize_t c,
-    Py_ssize_t n, int per_word,
+    float* sums, const char** row, const vec* value, Py_ssize_t c, Py_ssize_t n, int per_word
 ) noexcept nogil:
     cdef vec total = vload(sums + c)
     cdef int i
     for i in range(GEMV_ROWS):
-        if next_row:
-            prefetch_l2(next_row[i] + c * (sizeof(float) // per_word))
         total += value[i] * load_widened(row[i], c, n, per_word)
     vstore(sums + c, total)
 
 
 cdef inline void add_rows(
     float* sums, const float* x, const Py_ssize_t* nonzero, Py_ssize_t count, const char* weights,
-    Py_ssize_t pitch, Py_ssize_t width, int per_word, bint prefetches,
+    Py_ssize_t pitch, Py_ssize_t width, int per_word,
 ) noexcept nogil:
-    """The pitch is in bytes."""
+    """The pitch is in bytes. The CPU follows such long rows better without prefetches."""
     cdef const char* row[GEMV_ROWS]
-    cdef const char* next_row[GEMV_ROWS]
     cdef vec value[GEMV_ROWS]
     cdef Py_ssize_t k, c, i, whole = width - width % LANES
     for k from 0 <= k < count by GEMV_ROWS:
         for i in range(GEMV_ROWS):
             value[i] = vsplat(x[nonzero[k + i]] if k + i < count else 0)
             row[i] = weights + nonzero[min(k + i, count - 1)] * pitch
-            next_row[i] = weights + nonzero[min(k + i + GEMV_ROWS, count - 1)] * pitch
         for c from 0 <= c < whole by LANES:
-            add_columns(sums, row, &next_row[0] if prefetches else NULL, value, c, LANES, per_word)
+            add_columns(sums, row, value, c, LANES, per_word)
         if whole < width:
-            add_columns(sums, row, NULL, value, whole, width - whole, per_word)
+            add_columns(sums, row, value, whole, width - whole, per_word)
 
 
 cdef void gemv_item(
@@ -67,14 +61,12 @@ cdef void gemv_item(
         nonzero[count] = k
         count += x[k] != 0
     fill_run(sums, vzero(), panel.pitch)
-    if op.per_word == FP32 and not op.prefetches:
-        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, FP32, False)
-    elif op.per_word == FP32:
-        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, FP32, True)
+    if op.per_word == FP32:
+        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, FP32)
     elif op.per_word == BF16:
-        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, BF16, True)
+        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, BF16)
     else:
-        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, INT8, True)
+        add_rows(sums, x, nonzero, count, weights, pitch, panel.width, INT8)
     for c from 0 <= c < panel.width by LANES:
         n, total = panel.width - c, vload(sums + c)
         if epilogue.scale:

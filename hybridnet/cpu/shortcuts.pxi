@@ -39,6 +39,8 @@ cdef class Shortcut:
     cdef tuple shape  # Of the result.
     cdef Py_ssize_t sizes[MOST_SLOTS]  # Of each input, and then of the output.
     cdef bint can_overwrite[MOST_SLOTS]
+    cdef bint is_brief
+    cdef tuple key
 
 
 @cython.final
@@ -46,6 +48,7 @@ cdef class Shortcuts:
     """Stands in front of ``dispatch``, and leaves to it every call that needs a decision."""
 
     cdef dict known
+    cdef Shortcut latest  # Comparing with its key is quicker than hashing.
     cdef object dispatch, workspaces, aligned_empty
     cdef type tensor_type, storage_type
 
@@ -59,7 +62,8 @@ cdef class Shortcuts:
         if key in self.known or 1 + len(sizes) + len(bound.constants) > MOST_SLOTS:
             return False
         cdef Shortcut shortcut = Shortcut()
-        shortcut.bound, shortcut.shape = bound, shape
+        shortcut.bound, shortcut.shape, shortcut.key = bound, shape, key
+        shortcut.is_brief = max(sizes) <= STACK_FLOATS
         for i, size in enumerate(sizes):
             shortcut.sizes[i], shortcut.can_overwrite[i] = size, i in can_overwrite
         self.known[key] = shortcut
@@ -67,9 +71,13 @@ cdef class Shortcuts:
 
     def discard(self, tuple key):
         self.known.pop(key, None)
+        self.latest = None
 
     def run(self, function, tuple operands, out=None, number=None, **attributes):
-        shortcut = self.known.get(self.key_of(function, operands, out, attributes))
+        cdef tuple key = self.key_of(function, operands, out, attributes)
+        cdef Shortcut shortcut = self.latest
+        if shortcut is None or key != shortcut.key:
+            shortcut = self.latest = self.known.get(key)
         result = None if shortcut is None else self.take(shortcut, operands, out, number)
         if result is None:
             return self.dispatch(function, operands, out, number, **attributes)
@@ -124,18 +132,19 @@ cdef class Shortcuts:
             value, slots[last] = number, &value
         slots[1 + last] = result.start
 
-        if not self.execute(shortcut.bound, slots, 2 + last):
+        if not self.execute(shortcut, slots, 2 + last):
             return None  # It is for `dispatch` to say what was refused.
         if out is None:
             out, storage = uninitialised(self.tensor_type), uninitialised(self.storage_type)
             out.storage, out.shape, storage.plain = storage, shortcut.shape, result
         return out
 
-    cdef bint execute(self, BoundSteps bound, float** slots, Py_ssize_t filled) except -1:
+    cdef bint execute(self, Shortcut shortcut, float** slots, Py_ssize_t filled) except -1:
+        cdef BoundSteps bound = shortcut.bound
         cdef float stack[STACK_FLOATS + LINE_BYTES]
         if bound.steps.workspace_size <= STACK_FLOATS:
             slots[0] = on_cache_line(stack)
-            return bound.execute(slots, filled, NULL) is None
+            return bound.execute(slots, filled, NULL, shortcut.is_brief) is None
         workspace = self.workspaces.take("cpu", bound.steps.workspace_size)
         slots[0] = address_of(workspace)
         refused = bound.execute(slots, filled, NULL)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import mmap
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from hybridnet.limits import AXES, LAYERS, MODEL_BYTES, TENSOR_VALUES
 _WeightsFile = schema.message_class("weights.WeightsFile")
 _Blob = schema.message_class("weights.Blob")
 
+_ALL_PAGES_AT_ONCE = getattr(mmap, "MAP_POPULATE", 0)  # Quicker than a fault for each, on Linux.
 _OLD_AXES = ("num", "channels", "height", "width")
 _RAW_DTYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # By caffe.Type.
 
@@ -87,7 +89,7 @@ def read_model_file(path: str | os.PathLike[str]) -> memoryview:
     if (size := Path(path).stat().st_size) > MODEL_BYTES:
         raise ModelError(f"{path}: the file has {size:,} bytes, and the limit is {MODEL_BYTES:,}.")
     with Path(path).open("rb") as file:
-        content = on_small_pages(size)
+        content = on_small_pages(size, _ALL_PAGES_AT_ONCE)
         return content[: file.readinto(content)]
 
 

@@ -7,7 +7,7 @@ After editing a ``.proto`` file, rebuild the set from this folder::
     python -m grpc_tools.protoc -I. --descriptor_set_out=schema.binpb caffe.proto weights.proto
 """
 
-from importlib import resources
+from pathlib import Path
 from typing import Any, Final, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -18,7 +18,7 @@ Message: TypeAlias = Any
 
 def _load_pool() -> Any:
     pool: Any = descriptor_pool.DescriptorPool()
-    compiled = resources.files(__package__).joinpath("schema.binpb").read_bytes()
+    compiled = Path(__file__).with_name("schema.binpb").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
         pool.Add(file)
     return pool

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hybridnet.blob import Blob
+from hybridnet.collector import collector_paused
 from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value
@@ -80,6 +81,7 @@ class Engine:
             layer.forward(bottom, top)
 
 
+@collector_paused()
 def record(structure: Structure, layers: Iterable[Layer], given: Mapping[str, Shape]) -> Trace:
     """Trace layers. If they do not fit the given shapes, say which shapes would."""
     trace = Trace(structure.memory_of, given)

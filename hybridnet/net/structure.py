@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from hybridnet.blob import Blob
+from hybridnet.collector import collector_paused
 from hybridnet.errors import HybridnetError, ModelError, UnknownNameError, allocating, did_you_mean
 from hybridnet.formats import schema
 from hybridnet.formats.prototxt import Definition
@@ -24,6 +25,7 @@ class Diff(NamedTuple):
 
 
 class Structure:
+    @collector_paused()
     def __init__(self, definition: Definition, phase: int, level: int, stages: Sequence[str]):
         self.definition = definition
         self.layers: list[Layer] = []
@@ -49,6 +51,7 @@ class Structure:
             unread.difference_update(layer.bottom_names)
             unread.update(spec.top)
         self.declared_shapes = trace.shapes
+        self._trace = trace  # While its values live, a pass at these shapes finds them made.
         self.outputs = sorted(unread)
         sources = [layer for layer in self.layers if isinstance(layer, Source)]
         self.feeds = [top for layer in sources for top in layer.top_names]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridnet.collector import collector_paused
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Graph, Value, in_order, leaf, rebuild
 from hybridnet.host_memory import Array, Memory
@@ -33,6 +34,7 @@ class Plan:
     and packs each just before its use: that saves memory if they change for every run.
     """
 
+    @collector_paused()
     def __init__(
         self,
         inputs: Sequence[Value] | None,

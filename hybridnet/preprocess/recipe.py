@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -135,6 +134,8 @@ def _centre(size: Size, crop: Size) -> tuple[slice, slice]:
 
 def _record_values(values: NDArray[np.float32]) -> Any:
     if image_size(values):
+        import hashlib  # It loads OpenSSL, which running a net has no use for.
+
         return {"shape": list(values.shape), "sha256": hashlib.sha256(values.tobytes()).hexdigest()}
     return [float(str(value)) for value in values.flat]  # str gives float32's shortest digits.
 
