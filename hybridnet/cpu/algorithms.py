@@ -117,7 +117,7 @@ def _select_gemv(value: Value, per_word: int, flops: int, threads: int) -> Value
     x, weights = value.operands[:2]
     outputs, inputs = weights.shape[:2]
     sharing = threads if weights.size > _WORTH_SHARING else 1
-    widest = ceil_div(outputs, round_up(ceil_div(outputs, _GEMV_WIDTH * per_word), sharing))
+    widest = ceil_div(outputs, round_up(ceil_div(outputs, _GEMV_WIDTH), sharing))
     panels = Panels.of(weights, 1, max(widest, tile_width()))
     if per_word > 1:
         return narrow_gemv(value, per_word, panels, flops=flops)

@@ -147,7 +147,6 @@ def _depthwise(call: Call, threads: int) -> Iterator[Step]:
     input_rows = (rows - 1) * stride[0] + down
     pointers_at = aligned(channels)
     shifts_at = pointers_at + input_rows * across * run * POINTER
-    stack_at = aligned(shifts_at + input_rows * POINTER)
     bound = core().depthwise(
         {
             "window": window,
@@ -157,11 +156,10 @@ def _depthwise(call: Call, threads: int) -> Iterator[Step]:
             "line_pitch": call.out.strides[1],
             "pointers_at": pointers_at,
             "shifts_at": shifts_at,
-            "stack_at": stack_at,
             "prefetches": _outgrows_caches(call),
         }
     )
-    scratch = stack_at + rows * run * channels
+    scratch = shifts_at + input_rows * POINTER
     yield Step(bound, batch * blocks, [call.out, *call.operands], scratch)
 
 

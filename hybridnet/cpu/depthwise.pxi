@@ -16,7 +16,6 @@ cdef struct Depthwise:
     Py_ssize_t blocks  # Items in an image.
     Py_ssize_t line_pitch  # Of the output.
     Py_ssize_t pointers_at, shifts_at
-    Py_ssize_t stack_at  # In scratch: its outputs, if they are yet to be narrowed.
     bint prefetches
 
 cdef struct Stack:
@@ -28,6 +27,8 @@ cdef struct Stack:
     Py_ssize_t line_pitch
     const float* ahead  # The inputs that the next stack will be the first to read; or NULL.
     Epilogue epilogue
+    Narrowing narrowing
+    bint is_usual  # A whole run, with no more to do than to clamp it.
 
 
 cdef inline Py_ssize_t pointers_in_row(const Window* w, int taps, int stride) noexcept nogil:
@@ -61,6 +62,24 @@ cdef inline void shift_stack(Stack* stack, const Window* w, Py_ssize_t top) noex
             stack.shifts[row] += RUN_PIXELS * w.stride[1] * w.channels
 
 
+cdef inline void store_run(
+    const Window* w, const Stack* stack, const vec* sums, Py_ssize_t row, Py_ssize_t c,
+    Py_ssize_t n, int per_word,
+) noexcept nogil:
+    cdef float* out = stack.out.start + row * stack.line_pitch
+    cdef vec value
+    cdef int i
+    if stack.is_usual:  # It needs no branch for each vector.
+        for i in range(RUN_PIXELS):
+            value = clamp(sums[i], stack.epilogue.low, stack.epilogue.high)
+            store_as(out + i * stack.out.pitch, value, &stack.narrowing, c, n, per_word)
+        return
+    for i in range(RUN_PIXELS):
+        if i < stack.out.count:
+            value = finish(&stack.epilogue, sums[i], (row * w.out_width + i) * w.channels, c, n)
+            store_as(out + i * stack.out.pitch, value, &stack.narrowing, c, n, per_word)
+
+
 cdef inline void depthwise_run(
     const Window* w, const Stack* stack, Py_ssize_t row, Py_ssize_t c, Py_ssize_t n, int taps,
     int stride,
@@ -70,14 +89,14 @@ cdef inline void depthwise_run(
     cdef vec value
     cdef const float** inputs = stack.inputs + row * stride * pointers_in_row(w, taps, stride)
     cdef const float* weights = stack.weights + c
-    cdef float* out = stack.out.start + row * stack.line_pitch + c
+    cdef float* out = stack.out.start + row * stack.line_pitch
     cdef Py_ssize_t k, at, _
     cdef int i, tap
     for i in range(RUN_PIXELS):
         sums[i] = load_bias(&stack.epilogue, c, n)
     if stack.ahead:
         for i in range(RUN_PIXELS):
-            prefetch_l2(out + (RUN_PIXELS + i) * stack.out.pitch)
+            prefetch_l2(out + (RUN_PIXELS + i) * stack.out.pitch + c)
             for k in range(stride * stride):
                 at = (row * stride + k // stride) * w.width + i * stride + k % stride
                 prefetch_l2(stack.ahead + at * w.channels + c)
@@ -99,15 +118,12 @@ cdef inline void depthwise_run(
             inputs += RUN_PIXELS
             weights += w.channels
 
-    if stack.out.count == RUN_PIXELS and not stack.epilogue.residual and not stack.epilogue.slope:
-        for i in range(RUN_PIXELS):  # The usual case, without a branch for each vector.
-            value = clamp(sums[i], stack.epilogue.low, stack.epilogue.high)
-            vstore_n(out + i * stack.out.pitch, value, n)
-        return
-    for i in range(RUN_PIXELS):
-        if i < stack.out.count:
-            value = finish(&stack.epilogue, sums[i], (row * w.out_width + i) * w.channels, c, n)
-            vstore_n(out + i * stack.out.pitch, value, n)
+    if stack.narrowing.per_word == FP32:
+        store_run(w, stack, sums, row, c, n, FP32)
+    elif BUILDS_BF16 and stack.narrowing.per_word == BF16:
+        store_run(w, stack, sums, row, c, n, BF16)
+    elif BUILDS_INT8:
+        store_run(w, stack, sums, row, c, n, INT8)
 
 
 cdef inline void depthwise_rows(
@@ -120,7 +136,7 @@ cdef inline void depthwise_rows(
     cdef Py_ssize_t top = first * w.stride[0] - w.pad[0]
     cdef Py_ssize_t span = (RUN_PIXELS - 1) * w.stride[1] + (w.kernel[1] - 1) * w.dilation[1] + 1
     cdef Py_ssize_t column, left, row, at, c, whole = w.channels - w.channels % LANES
-    cdef bint narrows = op.ending.narrowing.per_word != FP32
+    cdef bint only_clamps = not (operands[4] or operands[5])
     cdef Rows run
     cdef Stack stack
     stack.rows = share_start(w.out_height, op.blocks, item % op.blocks + 1) - first
@@ -128,13 +144,14 @@ cdef inline void depthwise_rows(
     stack.inputs = <const float**>(scratch + op.pointers_at)
     stack.shifts = <Py_ssize_t*>(scratch + op.shifts_at)
     stack.weights, stack.epilogue = operands[2], epilogue_at(operands, &op.ending, 0)
-    stack.out.width, stack.out.pitch = w.channels, w.channels if narrows else w.out_pitch
-    stack.line_pitch = RUN_PIXELS * w.channels if narrows else op.line_pitch
+    stack.out.width, stack.out.pitch, stack.line_pitch = w.channels, w.out_pitch, op.line_pitch
+    stack.narrowing = op.ending.narrowing
 
     for column from 0 <= column < w.out_width by RUN_PIXELS:
         at, left = line * op.line_pitch + column * w.out_pitch, column * w.stride[1] - w.pad[1]
-        stack.out.start = scratch + op.stack_at if narrows else operands[0] + at
+        stack.out.start = operands[0] + at
         stack.out.count = min(w.out_width - column, <Py_ssize_t>RUN_PIXELS)
+        stack.is_usual = only_clamps and stack.out.count == RUN_PIXELS
         stack.epilogue.residual = optional(operands[4], (line * w.out_width + column) * w.channels)
         stack.ahead = optional(
             image if op.prefetches else NULL,
@@ -152,8 +169,6 @@ cdef inline void depthwise_rows(
         run = stack.out
         for row in range(stack.rows):
             activate(&op.ending, run)
-            if narrows:
-                narrow_output(operands, &op.ending, run, at + row * op.line_pitch, w.out_pitch, 0)
             run.start += stack.line_pitch
 
 

@@ -16,6 +16,8 @@ cdef inline void add_columns(
     cdef vec total = vload(sums + c)
     cdef int i
     for i in range(GEMV_ROWS):
+        if per_word != FP32:  # The CPU follows the longer rows of floats better by itself.
+            prefetch_l2(row[GEMV_ROWS + i] + c * (sizeof(float) // per_word))
         total += value[i] * load_widened(row[i], c, n, per_word)
     vstore(sums + c, total)
 
@@ -24,13 +26,14 @@ cdef inline void add_rows(
     float* sums, const float* x, const Py_ssize_t* nonzero, Py_ssize_t count, const char* weights,
     Py_ssize_t pitch, Py_ssize_t width, int per_word,
 ) noexcept nogil:
-    """The pitch is in bytes. The CPU follows such long rows better without prefetches."""
-    cdef const char* row[GEMV_ROWS]
+    """The pitch is in bytes."""
+    cdef const char* row[2 * GEMV_ROWS]  # Those in use, and the next.
     cdef vec value[GEMV_ROWS]
     cdef Py_ssize_t k, c, i, whole = width - width % LANES
     for k from 0 <= k < count by GEMV_ROWS:
         for i in range(GEMV_ROWS):
             value[i] = vsplat(x[nonzero[k + i]] if k + i < count else 0)
+        for i in range(2 * GEMV_ROWS):
             row[i] = weights + nonzero[min(k + i, count - 1)] * pitch
         for c from 0 <= c < whole by LANES:
             add_columns(sums, row, value, c, LANES, per_word)

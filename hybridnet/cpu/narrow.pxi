@@ -14,12 +14,13 @@ cdef struct Rows:
     Py_ssize_t count, width, pitch
 
 
-cdef inline void narrow_vector(
-    float* out, const float* x, const Narrowing* to, Py_ssize_t c, Py_ssize_t n, int per_word
+cdef inline void store_as(
+    float* out, vec value, const Narrowing* to, Py_ssize_t c, Py_ssize_t n, int per_word
 ) noexcept nogil:
     cdef Py_ssize_t filled = (n + per_word - 1) & -per_word  # Zeros complete the last word.
-    cdef vec value = vload_n(x + c, n)
-    if per_word == BF16:
+    if per_word == FP32:
+        vstore_n(out + c, value, n)
+    elif per_word == BF16:
         vstore_bf16(<char*>out + 2 * c, value, filled)
     else:
         value = clamp(value * vsplat(to.scale) + vsplat(to.shift), to.low, to.high)
@@ -29,12 +30,12 @@ cdef inline void narrow_vector(
 cdef inline void narrow_rows_to(
     float* out, Py_ssize_t out_pitch, Rows x, Narrowing to, int per_word
 ) noexcept nogil:
-    cdef Py_ssize_t _, c, whole = x.width - x.width % LANES
+    cdef Py_ssize_t _, c, rest = x.width % LANES, whole = x.width - rest
     for _ in range(x.count):
         for c from 0 <= c < whole by LANES:
-            narrow_vector(out, x.start, &to, c, LANES, per_word)
-        if whole < x.width:
-            narrow_vector(out, x.start, &to, whole, x.width - whole, per_word)
+            store_as(out, vload(x.start + c), &to, c, LANES, per_word)
+        if rest:
+            store_as(out, vload_n(x.start + whole, rest), &to, whole, rest, per_word)
         out, x.start = out + out_pitch, x.start + x.pitch
 
 

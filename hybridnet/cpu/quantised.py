@@ -94,7 +94,8 @@ def narrow_at_source(value: Value, is_private: IsPrivate) -> Value:
     if x.op is joined and all(part.shape[3] % to.per_word == 0 for part in x.operands):
         parts = [narrow_at_source(narrow(part, to), is_private) for part in x.operands]
         return concat(parts, x.attributes["axis"])
-    if x.op is depthwise or (x.op is direct and not _splits_words(x, to.per_word)):
+    rounds_in_registers = x.op is depthwise and "formula" not in x.attributes
+    if rounds_in_registers or (x.op is direct and not _splits_words(x, to.per_word)):
         return x.replace(**value.attributes)
     return value
 
