@@ -38,7 +38,7 @@ class Rerun(NamedTuple):
         arrays, results = [], {}
         for name, shape in self.inputs.items():
             x = inputs.get(name)
-            is_alike = type(x) is np.ndarray and x.dtype is _FLOAT32 and x.shape == shape
+            is_alike = type(x) is np.ndarray and x.dtype == _FLOAT32 and x.shape == shape
             if not (is_alike and x.flags.c_contiguous and x.flags.aligned and is_finite(x)):
                 return None
             arrays.append(x)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
 from hypothesis import given, settings
@@ -23,8 +24,10 @@ def summary(file):
 
 
 def test_arrays_are_views_of_the_file():
-    file = parse_in_place(WeightsFile, memoryview(CONTENT))
-    assert file.layers[1].blobs[0].data[0].obj is CONTENT
+    file = parse_in_place(WeightsFile, memoryview(content := bytearray(CONTENT)))
+    for layer in (file.v1_layers[0], file.layers[1], file.layers[71]):
+        view = layer.blobs[0].data[0]
+        assert view.obj is content and np.frombuffer(view, np.float32).flags.aligned
     assert summary(file) == summary(WeightsFile.FromString(CONTENT))
 
 
@@ -36,6 +39,6 @@ def test_a_damaged_file_reads_as_protobuf_reads_it(place, damage, is_cut):
         expected = summary(WeightsFile.FromString(content))
     except DecodeError:
         with pytest.raises(DecodeError):
-            parse_in_place(WeightsFile, memoryview(content))
+            parse_in_place(WeightsFile, memoryview(bytearray(content)))
     else:
-        assert summary(parse_in_place(WeightsFile, memoryview(content))) == expected
+        assert summary(parse_in_place(WeightsFile, memoryview(bytearray(content)))) == expected

@@ -1,6 +1,7 @@
 """A repeated `run` takes a shorter way, which must notice all that the first one would."""
 
 import gc
+import pickle
 import subprocess
 import sys
 
@@ -53,7 +54,7 @@ def test_the_same_request_skips_the_lookups_and_gives_fresh_arrays(net, monkeypa
     monkeypatch.setattr(interface, "run_on_arrays", None)
     first = net.run(inputs(1), OUTPUTS)
     kept = first["flat"].copy()
-    assert_runs_as_forward(net, inputs(2))
+    assert_runs_as_forward(net, pickle.loads(pickle.dumps(inputs(2))))
     np.testing.assert_array_equal(first["flat"], kept)
 
 
