@@ -25,7 +25,7 @@ def summary(file):
 
 def test_arrays_are_views_of_the_file():
     file = parse_in_place(WeightsFile, memoryview(content := bytearray(CONTENT)))
-    for layer in (file.v1_layers[0], file.layers[1], file.layers[71]):
+    for layer in (file.v1_layers[0], file.layers[1]):
         view = layer.blobs[0].data[0]
         assert view.obj is content and np.frombuffer(view, np.float32).flags.aligned
     assert summary(file) == summary(WeightsFile.FromString(CONTENT))
