@@ -11,7 +11,7 @@ from hybridnet.cpu.convolution import depthwise, direct, dot, gemv
 from hybridnet.cpu.epilogue import absorb_activation
 from hybridnet.cpu.packing import Panels, packed, tile_width
 from hybridnet.cpu.quantised import narrow_at_source, narrow_direct, narrow_gemv, per_word_for
-from hybridnet.cpu.reduction import in_pairs, longest_sum
+from hybridnet.cpu.reduction import in_pairs, longest_sum, side_by_side
 from hybridnet.cpu.samples import by_sample
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.weight_gradient import in_tiles, is_weight_gradient
@@ -39,7 +39,7 @@ from hybridnet.primitives.movement import (
     reshape,
     take,
 )
-from hybridnet.primitives.reduction import reduce_sum
+from hybridnet.primitives.reduction import reduce_sum, softmax, softmax_gradient, top_k
 
 _GEMV_WIDTH = 2048  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 _WORTH_SHARING = 2**15  # Weights of a GEMV, past which each thread gets a panel.
@@ -66,6 +66,8 @@ def select(value: Value, target: Target) -> Value:
         return _select_conv(value, conv.flops(value), target)
     if value.op is reduce_sum:
         return as_line_sums(value, longest_sum)
+    if value.op in (softmax, softmax_gradient, top_k):
+        return side_by_side(value)
     if value.op is resampled:
         return with_table(value)
     return value

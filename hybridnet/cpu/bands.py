@@ -18,7 +18,7 @@ from hybridnet.primitives.pooling import pool
 from hybridnet.primitives.reduction import lrn
 
 _SPILLING_FLOATS = L2_FLOATS * 3 // 2  # A thread's share of an image that is well beyond L2.
-_BAND_FLOATS = L2_FLOATS // 2  # A thread's share of a band.
+_BAND_FLOATS = L2_FLOATS * 3 // 4  # A thread's share of a band.
 _CHEAP_PRODUCTS = 64  # Multiply-adds for each output, up to which rows may be computed twice.
 _FEWEST_ROWS = 4
 _MOST_BANDS = 512  # Each one adds to the time that planning takes.

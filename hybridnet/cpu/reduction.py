@@ -11,8 +11,10 @@ from hybridnet.plan.backend import backend_op
 from hybridnet.plan.lowering import as_line_sums, ceil_div, lines_of, round_up
 from hybridnet.plan.views import Call
 from hybridnet.primitives import reduction
-from hybridnet.primitives.movement import copied, reshape, take
+from hybridnet.primitives.movement import copied, permute, reshape, take, unpermute
 from hybridnet.primitives.reduction import reduce_sum
+
+_SHORT_LINE, _MANY_LINES = 32, 64
 
 # A `reduce_sum` of lines, and after it the plain sum of x.
 both_sums = dataclasses.replace(backend_op("both_sums"), shape=lambda x, *_, axes: (x[0], 2, x[2]))
@@ -21,6 +23,17 @@ both_sums = dataclasses.replace(backend_op("both_sums"), shape=lambda x, *_, axe
 def longest_sum(outer: int, inner: int) -> int:
     """Lines side by side are summed a block at a time, so that each block is read from L1."""
     return max(ITEM_VALUES // max(inner, 1), 32) if inner > 1 or outer < 16 else 2**40
+
+
+def side_by_side(value: Value) -> Value:
+    """Turn many short lines, such as each pixel's classes, so that a vector takes one of each."""
+    shape, axis = value.operands[0].shape, value.attributes["axis"]
+    first = int(axis > 1)  # A batch may stay in front, which is where the results usually go.
+    is_last = math.prod(shape[axis + 1 :]) == 1
+    if not is_last or shape[axis] > _SHORT_LINE or math.prod(shape[first:axis]) < _MANY_LINES:
+        return value
+    order = [*range(first), axis, *range(first, axis), *range(axis + 1, len(shape))]
+    return unpermute(value.replace(*(permute(x, order) for x in value.operands), axis=first), order)
 
 
 def in_pairs(graph: Graph) -> Graph:

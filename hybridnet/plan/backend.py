@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
-from hybridnet.device import backend_module
+from hybridnet.device import CPU, backend_module
 from hybridnet.graph import Graph, Op, Value
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.schedule import Schedule
@@ -37,9 +37,10 @@ class Workspaces:
             return empty_on(device, size)
         room = workspace.size
         self._wasteful_uses = self._wasteful_uses + 1 if is_wasteful(room, size) else 0
-        if room < size or self._wasteful_uses > _MOST_WASTEFUL_USES:
-            return empty_on(device, size)
-        return workspace
+        if room < size:
+            # Inputs that have grown will grow again, and the host's pages cost nothing until used.
+            return empty_on(device, max(size, 2 * room) if device == CPU else size)
+        return empty_on(device, size) if self._wasteful_uses > _MOST_WASTEFUL_USES else workspace
 
     def give_back(self, device: str, workspace: Memory) -> None:
         self._idle[device].append(workspace)

@@ -251,6 +251,10 @@ def reductions():
         for centres in [(None, None), (out, out)]:
             yield bound(reduction.reduce_sum, shape, shape, *centres, axes=axes, tolerance=1e-5)
     yield bound(reduction.reduce_sum, (3, 0, 5), None, None, None, axes=(1,))
+    for shape, axis in (((70, 2), 1), ((2, 9, 11, 21), 3), ((1, 67, 5, 1), 2)):  # Many short lines.
+        yield bound(reduction.top_k, whole_numbers(9, *shape), axis=axis, count=2)
+        yield bound(reduction.softmax, shape, axis=axis)
+        yield bound(reduction.softmax_gradient, shape, shape, axis=axis)
     yield bound(reduction.top_k, np.array([1, -np.inf, np.nan, np.inf, 1]), axis=0, count=5)
     yield from (bound(reduction.window_sum, (3, n), window=5) for n in (36, 37))
     yield bound(reduction.softmax, np.linspace(-1e4, 1e4, 42).reshape(2, 21), axis=1)
