@@ -12,13 +12,11 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class PerProcess(Generic[T]):
-    """As ``functools.cached_property``, but a forked child computes the value again."""
+class Cached(Generic[T]):
+    """As ``functools.cached_property``, without the lock that Python 3.11 gives it."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
-        self._owners = weakref.WeakValueDictionary[int, object]()
-        os.register_at_fork(after_in_child=self._forget)
 
     def __set_name__(self, owner_type: type, name: str) -> None:
         self._name = name
@@ -26,9 +24,21 @@ class PerProcess(Generic[T]):
     def __get__(self, owner: object, owner_type: type | None = None) -> T:
         if owner is None:
             return self  # type: ignore[return-value]
-        self._owners[id(owner)] = owner
         value: T = vars(owner).setdefault(self._name, self._compute(owner))  # The first one wins.
         return value
+
+
+class PerProcess(Cached[T]):
+    """A cached value that a forked child computes again."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        def noting(owner: object) -> T:
+            self._owners[id(owner)] = owner
+            return compute(owner)
+
+        super().__init__(noting)
+        self._owners = weakref.WeakValueDictionary[int, object]()
+        os.register_at_fork(after_in_child=self._forget)
 
     def _forget(self) -> None:
         for owner in list(self._owners.values()):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hybridnet.device import CPU, default_device, gpu_for
-from hybridnet.forks import own_lock
+from hybridnet.forks import Cached, own_lock
 from hybridnet.gpu import GpuArray
 from hybridnet.host_memory import Array, HostMemory, Memory, Version, aligned_empty, nobody
 
@@ -101,7 +101,7 @@ class Storage:
         self.replace(values.size, values.dtype)
         self.write(CPU, values.size)[:] = values
 
-    @functools.cached_property
+    @Cached
     def host(self) -> HostMemory:
         return HostMemory.owning(np.frombuffer(self.plain, np.float32))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import os
@@ -12,6 +11,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from hybridnet.errors import ModelError, allocating, did_you_mean
+from hybridnet.forks import Cached
 from hybridnet.formats import schema
 from hybridnet.host_memory import Array
 from hybridnet.limits import check_tensor
@@ -24,7 +24,7 @@ class _Seeds:
     def __init__(self, entropy: int) -> None:
         self.entropy, self.fillers = entropy, itertools.count()
 
-    @functools.cached_property
+    @Cached
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.entropy)
 

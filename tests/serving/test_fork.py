@@ -8,6 +8,7 @@ import pytest
 
 import hybridnet as hn
 from hybridnet import graph
+from hybridnet.host_memory import HostMemory
 from tests.layers.single import single
 from tests.layers.test_user_layers import python
 from tests.serving.scripts import image, small_net
@@ -85,3 +86,25 @@ def test_a_child_that_narrows_its_affinity_uses_fewer_threads(monkeypatch):
 
     assert in_child(pinned) == (1, 1, 1, 2)
     assert default.threads == hn.device.thread_count() > 1
+
+
+def test_a_child_does_not_wait_for_a_first_use_that_another_thread_was_making(monkeypatch):
+    entered, may_end = threading.Event(), threading.Event()
+    x = hn.Tensor(np.ones(3, np.float32))
+    results = [hn.ops.add(x, x) for _ in range(4)]  # A shortcut leaves their memory to be wrapped.
+    owning = HostMemory.owning
+
+    def slowly(memory):
+        entered.set()
+        may_end.wait()
+        return owning(memory)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(HostMemory, "owning", slowly)
+        (thread := threading.Thread(target=results[-1].get)).start()
+        assert entered.wait(30)
+    try:
+        assert in_child(lambda: results[-2].get().sum()) == 6
+    finally:
+        may_end.set()
+        thread.join()
