@@ -61,8 +61,8 @@ class Parameters:
             raise ModelError(f"{path}: {error}") from None
         self._stored_names.update(layer.name for layer in stored)
         # The arrays are views of the file's content, and any that is kept keeps all of it.
-        used = sum(_size_of(blobs) for _, blobs in matches)
-        is_used_up = used > _WORTH_KEEPING * sum(_size_of(layer.blobs) for layer in stored)
+        used = sum(blob.values.nbytes for _, blobs in matches for blob in blobs if blob)
+        is_used_up = used > _WORTH_KEEPING * Path(path).stat().st_size
         for match in matches:
             self._fill(*match, may_keep=is_used_up)
         if self._is_strict:
@@ -90,10 +90,10 @@ class Parameters:
             )
         for blob in (blob for layer in self._layers for blob in layer.blobs):
             blob.storage = theirs.get(blob.storage, blob.storage)
-        if other._is_strict and other._files:  # What that net may not run, nor may this one.
-            for storage in other._unfilled.keys() & theirs.values():
-                self._unfilled[storage] = other._unfilled[storage]
-                self._files += [file for file in other._files if file not in self._files]
+        unfilled = other._unfilled.keys() & theirs.values()
+        if unfilled and other._is_strict and other._files:  # This net may not run them either.
+            self._unfilled.update({storage: other._unfilled[storage] for storage in unfilled})
+            self._files += [file for file in other._files if file not in self._files]
 
     def unfilled(self) -> str:
         """Name the layers that still hold their initial values, if there are any."""
@@ -161,10 +161,6 @@ class Parameters:
                     )
                 if blob is not owner:
                     blob.storage, blob.gradient.storage = owner.storage, owner.gradient.storage
-
-
-def _size_of(stored: Sequence[StoredBlob | None]) -> int:
-    return sum(blob.values.size for blob in stored if blob)
 
 
 def _holds(blob: Blob, filler: Filler) -> bool:

@@ -10,6 +10,7 @@ from hybridnet.plan.schedule import Schedule
 from hybridnet.storage import empty_on, is_wasteful
 
 _MOST_WASTEFUL_USES = 32  # In a row. Small plans often take turns with large ones.
+_MOST_DOUBLED = 2**27  # Values. The system may refuse twice a size that it would grant.
 
 
 class Target(NamedTuple):
@@ -39,7 +40,8 @@ class Workspaces:
         self._wasteful_uses = self._wasteful_uses + 1 if is_wasteful(room, size) else 0
         if room < size:
             # Inputs that have grown will grow again, and the host's pages cost nothing until used.
-            return empty_on(device, max(size, 2 * room) if device == CPU else size)
+            doubled = min(2 * room, _MOST_DOUBLED) if device == CPU else 0
+            return empty_on(device, max(size, doubled))
         return empty_on(device, size) if self._wasteful_uses > _MOST_WASTEFUL_USES else workspace
 
     def give_back(self, device: str, workspace: Memory) -> None:

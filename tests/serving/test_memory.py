@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import hybridnet as hn
+from hybridnet.formats.caffemodel import write_weights
+from hybridnet.plan import backend
+from tests.net.definitions import definition
 from tests.serving.scripts import image, small_net
 
 HUGE = (12_000, 3, 16, 16)  # Past the size that is worth giving back.
@@ -84,3 +87,25 @@ def test_results_and_views_outlast_a_larger_pass():
     net.run(image(2))
     np.testing.assert_array_equal(view, fresh)
     np.testing.assert_array_equal(fed, image())
+
+
+def test_a_file_that_also_has_diffs_is_not_kept_for_its_weights(tmp_path):
+    model = definition("""
+        input: "x" input_shape { dim: [1, 100] }
+        layer { name: "fc" type: "InnerProduct" bottom: "x" top: "fc"
+                inner_product_param { num_output: 100 bias_term: false } }""")
+    values = np.ones((100, 100), np.float32)
+    for diffs in ([], [[values]]):
+        write_weights(path := tmp_path / "net.caffemodel", "", [(model.layer[0], [values])], diffs)
+        holder = weights = hn.Net(model, path).params["fc"][0].read()
+        while isinstance(holder, np.ndarray):
+            holder = holder.base
+        assert isinstance(holder, memoryview) == (not diffs) and (weights == 1).all()
+
+
+def test_a_large_workspace_does_not_double(monkeypatch):
+    monkeypatch.setattr(backend, "empty_on", lambda _, size: np.broadcast_to(0, size))
+    workspaces = backend.Workspaces()
+    for size, expected in ((100, 100), (101, 200), (2**30, 2**30), (2**30 + 1, 2**30 + 1)):
+        workspaces.give_back("cpu", workspace := workspaces.take("cpu", size))
+        assert workspace.size == expected
