@@ -1,7 +1,7 @@
 """The way that a pass takes through a net: which layers, cut into stages between host layers."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from hybridnet.errors import ModelError
 from hybridnet.layers import HostLayer, Layer, Source
@@ -11,7 +11,7 @@ from hybridnet.net.structure import Place, Structure
 class Stage:
     """Consecutive graph layers, which one plan can run."""
 
-    def __init__(self, structure: Structure, layers: Sequence[Layer], read_later: Iterable[str]):
+    def __init__(self, structure: Structure, layers: Sequence[Layer], read_later: Container[str]):
         self.layers = layers
         self.given: list[str] = []  # The blobs whose shapes come from outside.
         tops: set[str] = set()
@@ -25,7 +25,7 @@ class Stage:
             for name in layer.top_names
         }
         # The memories that it writes, and that the caller or the rest of the pass reads.
-        self.results = sorted(written.intersection(structure.memory_of[x] for x in read_later))
+        self.results = sorted(memory for memory in written if memory in read_later)
 
 
 class Route:
@@ -36,14 +36,12 @@ class Route:
         self.feeds = [name for name in structure.feeds if name in read]
 
         self.steps: list[Stage | HostLayer] = []
-        later = [layer for layer in layers if layer.type != "Input"]
-        for run in runs_of(later):
-            later = later[len(run) :]
-            if isinstance(run[0], HostLayer):
-                self.steps.append(run[0])
-            else:
-                read_later = itertools.chain(outputs, *(layer.bottom_names for layer in later))
-                self.steps.append(Stage(structure, run, read_later))
+        read_later = {structure.memory_of[name] for name in outputs}
+        for run in reversed(runs_of(layer for layer in layers if layer.type != "Input")):
+            step = run[0] if isinstance(run[0], HostLayer) else Stage(structure, run, read_later)
+            self.steps.append(step)
+            read_later.update(structure.memory_of[x] for layer in run for x in layer.bottom_names)
+        self.steps.reverse()
 
 
 def runs_of(layers: Iterable[Layer]) -> list[list[Layer]]:
