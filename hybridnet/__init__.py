@@ -50,6 +50,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import the larger jobs when they are first named, so that a net starts sooner."""
+        if name in ("features", "finetuning", "parallel", "solver"):
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         homes = {

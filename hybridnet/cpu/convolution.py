@@ -75,7 +75,7 @@ def _direct(call: Call, threads: int) -> Iterator[Step]:
 
 def _outgrows_caches(call: Call) -> bool:
     """Only then does fetching images ahead pay. Otherwise it takes lines from other cores."""
-    return call.value.operands[0].size + call.value.size > 4 * L2_FLOATS
+    return bool(call.value.operands[0].size + call.value.size > 4 * L2_FLOATS)
 
 
 def _segments(

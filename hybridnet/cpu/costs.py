@@ -50,7 +50,7 @@ def narrow(value: Value, per_word: int, threads: int) -> float:
     x, (_, inputs, height, width) = value.operands[0], value.operands[1].shape
     products = _products(value, math.prod(value.shape[:3]), height * width, threads)
     narrowing = x.size / min(x.shape[3], core().lanes) * _NARROWING
-    return products * ceil_div(inputs, per_word) / inputs + narrowing
+    return float(products * ceil_div(inputs, per_word) / inputs + narrowing)
 
 
 def is_rectified(x: Value, depth: int = 8) -> bool:

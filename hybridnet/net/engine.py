@@ -50,8 +50,10 @@ class Engine:
                 layers = (x for x in self.structure.layers if isinstance(x, GraphLayer))
                 blobs = (blob for x in layers for blob in x.blobs if blob not in x.state)
                 new = Weights(blobs, self.target.device)
-            elif (new := old.refreshed()) is not old and new.shapes != old.shapes:
-                self._trace.cache_clear()
+            elif (new := old.refreshed()) is not old:
+                self.rerun = None  # It holds the old packed weights.
+                if new.shapes != old.shapes:
+                    self._trace.cache_clear()
             self._weights = new
             return new
 

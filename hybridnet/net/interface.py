@@ -28,7 +28,7 @@ from hybridnet.formats.calibration import Calibration, read_calibration, write_c
 from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.lookalikes import is_onnx
 from hybridnet.formats.prototxt import Definition, read_definition
-from hybridnet.host_memory import Array
+from hybridnet.host_memory import Array, Version
 from hybridnet.layers import Layer
 from hybridnet.layers.python import PythonLayer
 from hybridnet.layers.sources import MemoryData
@@ -267,10 +267,11 @@ class Net:
         )
         if (rerun := engine.rerun) and (results := rerun(request, inputs)):
             return results
-        engine.rerun, route = None, engine.route_to(*request)
+        engine.rerun = rerun = None  # It may be all that holds the old packed weights.
+        doubts, route = Version.doubts, engine.route_to(*request)
         arrays = self._checked_for(route, inputs)
         results = run_on_arrays(engine, route, arrays)
-        engine.rerun = rerun_of(engine, request, route, arrays)
+        engine.rerun = rerun_of(engine, request, route, arrays, doubts)
         return results
 
     def profile(self, inputs: Inputs, repeats: int = 10) -> list[StepTime]:
@@ -327,8 +328,10 @@ class Net:
         """Load a caffemodel's weights into the layers of the same names."""
         # The second lock makes a `run` on another thread see all of the file or none of it.
         with self._pass_lock, self._engine._lock:
-            self._engine.rerun = None  # Even a file that fails to load can forbid running.
-            self._parameters.load(weights)
+            try:
+                self._parameters.load(weights)
+            finally:
+                Version.doubts += 1  # Even a file that fails to load can forbid a rerun.
         self.weights_paths.append(Path(weights))
 
     load_hdf5 = copy_from

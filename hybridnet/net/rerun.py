@@ -5,7 +5,8 @@ For a small net the usual checks and lookups would be a tenth of the time.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from hybridnet.tensor import Shape, Tensor
 _FLOAT32 = np.dtype(np.float32)
 
 
-class Rerun(NamedTuple):
+@dataclass(slots=True)
+class Rerun:
     request: Hashable  # What was asked for.
     doubts: int  # While `Version.doubts` is the same, so are the weights.
     first_input: str  # The name of a bare array.
@@ -49,24 +51,34 @@ class Rerun(NamedTuple):
 
 
 def rerun_of(
-    engine: Engine, request: Hashable, route: Route, inputs: Mapping[str, Array | Tensor]
+    engine: Engine,
+    request: Hashable,
+    route: Route,
+    inputs: Mapping[str, Array | Tensor],
+    doubts: int,
 ) -> Rerun | None:
-    """There is one if a single plan takes just these inputs, and writes each output."""
+    """There is one if a single plan takes just these inputs, and writes each output.
+
+    ``doubts`` is from before the checks of the run that it repeats.
+    """
+    if doubts != Version.doubts or engine.is_training or not inputs:
+        return None
     if len(route.steps) != 1 or not isinstance(stage := route.steps[0], Stage):
         return None
     output_in = {engine.structure.memory_of[name]: name for name in route.outputs}
     if len(route.outputs) != len(stage.results) or output_in.keys() != set(stage.results):
         return None
-    doubts, weights = Version.doubts, engine.weights()
+    weights = engine.weights()
     trace = engine.trace(stage, [inputs[name].shape for name in stage.given])
-    if engine.is_training or not inputs or trace.inputs.keys() != inputs.keys():
+    if trace.inputs.keys() != inputs.keys():
         return None
+    shapes = {name: x.shape for name, x in inputs.items()} | trace.shapes
     return Rerun(
         request,
         doubts,
         engine.structure.feeds[0],
         {str(name): value.shape for name, value in trace.inputs.items()},
-        {name: trace.shapes[name] for name in route.outputs},
+        {name: shapes[name] for name in route.outputs},
         [output_in[memory] for memory in stage.results],
         engine.runner.ready(trace, tuple(stage.results), weights),
     )

@@ -43,7 +43,7 @@ class Weights:
     def refreshed(self) -> "Weights":
         """Return this snapshot if it still holds; else a new one, with all that still applies."""
         doubts = Version.doubts
-        if doubts == self._sure_at or all(x.is_current for x in self._versions.values()):
+        if doubts == self._sure_at or self._is_current():
             self._sure_at = doubts
             return self
         latest = Weights(self._versions, self.device)
@@ -63,6 +63,11 @@ class Weights:
             self._derived.clear()
             self._bound.clear()
         return latest
+
+    def _is_current(self) -> bool:
+        """Any reader of the same values makes a version current again, whatever its shape."""
+        shapes = [tensor.shape for tensor in self._versions]
+        return shapes == self.shapes and all(x.is_current for x in self._versions.values())
 
     def bound_to(self, plan: Plan) -> Any:
         """Return the constants for ``plan.run``, computing those that no other plan has needed."""

@@ -4,12 +4,15 @@ import gc
 import pickle
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
 
 import hybridnet as hn
+from hybridnet import host_memory
 from hybridnet.net import interface
+from tests.net.definitions import definition
 
 MODEL = """
 layer { name: "in" type: "Input" top: "a" top: "b" input_param { shape { dim: [1, 3, 9, 9] } } }
@@ -131,3 +134,57 @@ def test_a_first_result_imports_nothing_for_other_jobs(net, model, tmp_path):
     modules = subprocess.check_output([sys.executable, "-c", script, model, weights], text=True)
     slow = {"PIL.Image", "numpy.random", "concurrent.futures", "hybridnet.solver", "h5py"}
     assert "hybridnet.cpu" in modules and not slow.intersection(modules.split())
+
+
+def test_an_input_that_a_later_layer_overwrites_can_be_an_output():
+    net = hn.Net(
+        definition("""
+        input: "a" input_shape { dim: [1, 3, 2] }
+        layer { name: "flat" type: "Flatten" bottom: "a" top: "flat" }
+        layer { name: "relu" type: "ReLU" bottom: "flat" top: "flat" }""")
+    )
+    x = np.float32([[[1, -1]] * 3])
+    for _ in range(2):
+        np.testing.assert_array_equal(net.run(x, ["a"])["a"], x.clip(0), strict=True)
+
+
+def test_a_load_during_another_threads_run_forbids_the_next(model, monkeypatch):
+    net, run_on_arrays = hn.Net(model), interface.run_on_arrays
+
+    def overtaken(*arguments):
+        with pytest.raises(hn.ModelError):
+            net.copy_from(model)
+        return run_on_arrays(*arguments)
+
+    monkeypatch.setattr(interface, "run_on_arrays", overtaken)
+    net.run(inputs(0), OUTPUTS)
+    with pytest.raises(hn.ModelError, match="gave no weights"):
+        net.run(inputs(1), OUTPUTS)
+
+
+def test_a_reshaped_weight_is_noticed_after_another_net_has_read_it(net, model):
+    (twin := hn.Net(model)).share_with(net)
+    net.params["conv"][0].reshape(100, 3, 3, 3)
+    twin.run(inputs(0), OUTPUTS)
+    with pytest.raises(hn.ShapeError, match="bias"):
+        net.run(inputs(0), OUTPUTS)
+
+
+def test_a_weight_in_view_is_compared_once_in_a_run(net, monkeypatch):
+    view, compared = net.params["conv"][0].data, []
+    net.run(inputs(0), OUTPUTS)
+    monkeypatch.setattr(host_memory, "_same_bits", lambda a, b: compared.append(a.size) or True)
+    net.run(inputs(0), OUTPUTS)
+    assert compared == [view.size]
+
+
+def test_old_packed_weights_are_freed_though_no_run_follows(net):
+    old = weakref.ref(next(iter(net._engine.weights()._derived.values())))
+    net.params["conv"][0].data[...] = 1
+    net.forward()
+    assert old() is None
+
+
+def test_the_larger_jobs_are_there_as_modules_too():
+    script = "import hybridnet as hn; hn.solver.Solver, hn.features, hn.finetuning, hn.parallel"
+    subprocess.run([sys.executable, "-c", script], check=True)
