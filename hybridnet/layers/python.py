@@ -90,7 +90,7 @@ class PythonLayer(base.HostLayer):
 
     def _imported_class(self) -> type[Layer]:
         module_name, name = self.param.module, self.param.layer
-        self.check(module_name[:1].isidentifier() and name, "set python_param's module and layer.")
+        self.check(module_name.split(".")[0] and name, "set python_param's module and layer.")
         self.check(
             not import_ban.get(),
             f"it runs code from {module_name!r}. If you trust that, {import_ban.get()}.",
@@ -100,7 +100,7 @@ class PythonLayer(base.HostLayer):
         vet(module_name, name, Layer)
         try:
             found = getattr(importlib.import_module(module_name), name, None)
-        except ModuleNotFoundError as error:
+        except (ImportError, SyntaxError) as error:
             raise ModelError(f"cannot import {module_name!r}: {error}.") from error
         if not (isinstance(found, type) and issubclass(found, Layer)):
             raise ModelError(f"{module_name}.{name} is not a class derived from caffe.Layer.")

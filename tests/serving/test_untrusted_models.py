@@ -29,7 +29,7 @@ def modules(tmp_path, monkeypatch):
             Path(f"{name}.py").write_text(f"print(__name__)\n{text}")
 
     yield write
-    for name in [x for x in sys.modules if x.split(".")[0] in ("m", "pkg", "other")]:
+    for name in [x for x in sys.modules if x.split(".")[0] in ("m", "3d", "pkg", "other")]:
         del sys.modules[name]
 
 
@@ -43,6 +43,14 @@ def modules(tmp_path, monkeypatch):
         ("m", {"m": "from other import Layer\nclass It(Layer): pass", "other": "class Layer: ..."}),
         ("m", {"m": "from other import *", "other": "from m import *"}),
         ("m", {"m": "class It(It): pass"}),
+        ("m", {"m": LAYER + "class It: pass"}),
+        ("m", {"m": LAYER + "def It(): pass"}),
+        ("m", {"m": LAYER + "It = It()"}),
+        ("m", {"m": "from other import *\nclass It: pass", "other": LAYER}),
+        ("m", {"m": "from caffe import Layer\nclass Layer: pass\nclass It(Layer): pass"}),
+        ("m", {"m": "class Layer: pass\nclass It(Layer): pass\nfrom caffe import Layer"}),
+        ("m", {"m": "import caffe\nclass It(list[caffe.Layer]): pass"}),
+        ("m", {"m": 'import caffe\nif __name__ == "__main__":\n class It(caffe.Layer): pass'}),
         ("m", {"m": "print 'Python 2'"}),
         ("pkg.__main__", {"pkg/__init__": "", "pkg/__main__": LAYER}),
         ("pkg.absent", {"pkg/__init__": ""}),
@@ -73,6 +81,11 @@ def test_a_lazy_attribute_is_not_asked_for(modules, capsys):
         ("m", {"m": "try: import hybridnet as hn\nexcept: pass\nif 1:\n class It(hn.Layer): ..."}),
         ("m", {"m": "import abc, caffe\nclass It(caffe.Layer, abc.ABC): pass"}),
         ("m", {"m": "import pkg.a.b\nclass It(pkg.a.b.It): pass", "pkg/a/b": LAYER}),
+        ("m", {"m": "import caffe\nA: type = caffe.Layer if caffe else dict\nclass It(A): pass"}),
+        ("m", {"m": "from other import It\nclass It(It): pass\nIt: type", "other": LAYER}),
+        ("m", {"m": "It = None\nfrom other import *\nIt = (lambda x: x)(It)", "other": LAYER}),
+        ("3d", {"3d": LAYER}),
+        ("pkg", {"pkg/__init__": "from .It import It", "pkg/It": LAYER}),
         ("pkg.m", {"pkg/__init__": "", "pkg/m": LAYER}),
         ("pkg.a.m", {"pkg/a/m": "from .. import b\nclass It(b.It): pass", "pkg/b": LAYER}),
         ("pkg", {"pkg/__init__": "from .m import It", "pkg/m": LAYER}),
@@ -82,6 +95,13 @@ def test_layers_are_found_however_they_derive(module, files, modules):
     modules(files)
     net = single("Python", [1], text=python("It", module))
     assert type(net.layers[-1]) is sys.modules[module].It
+
+
+@pytest.mark.parametrize("line", ["import absent", "from os import absent", "import other"])
+def test_a_layers_failing_import_is_reported(line, modules):
+    modules({"m": LAYER + line, "other": "print 'absent'"})
+    with pytest.raises(hn.ModelError, match=r"cannot import 'm': .*(absent|other\.py)"):
+        single("Python", [1], text=python("It", "m"))
 
 
 def test_a_class_made_at_run_time_needs_the_scripts_own_import(modules):
@@ -96,6 +116,7 @@ def test_a_class_made_at_run_time_needs_the_scripts_own_import(modules):
     "command",
     [
         "time net.prototxt",
+        "info net.prototxt",
         "export net.prototxt --weights net.caffemodel",
         "test --model net.prototxt --weights net.caffemodel",
         "train --solver solver.prototxt",
