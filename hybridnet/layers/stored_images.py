@@ -97,15 +97,18 @@ class ImageData(StoredImages):
     """The photos of a list, round and round."""
 
     param_field = "image_data_param"
+    _listed: LabelledList | None = None
 
-    @functools.cached_property
     def _list(self) -> LabelledList:
-        listed = LabelledList(self.source, self.param.root_folder)
-        listed.check_files()
-        return listed
+        """No cached_property: on Python 3.11 it holds a lock, which a fork leaves locked."""
+        if self._listed is None:
+            listed = LabelledList(self.source, self.param.root_folder)
+            listed.check_files()
+            self._listed = listed
+        return self._listed
 
     def open(self) -> Loader:
-        listed, is_color, size = self._list, self.param.is_color, new_size(self.spec)
+        listed, is_color, size = self._list(), self.param.is_color, new_size(self.spec)
 
         def read(index: int) -> Sample:
             pixels = image_pixels(listed.read(index), is_color, size)
@@ -114,8 +117,9 @@ class ImageData(StoredImages):
         return _loader(self, read, len(listed), self.param.shuffle)
 
     def check_labels(self, classes: int, ignored: int | None) -> None:
-        self.check(self._list.has_labels, f"{self._list.path} has no labels to learn from.")
-        check_labels(self._list.labels, classes, ignored, self._list.place)
+        listed = self._list()
+        self.check(listed.has_labels, f"{listed.path} has no labels to learn from.")
+        check_labels(listed.labels, classes, ignored, listed.place)
 
 
 def _loader(

@@ -28,15 +28,11 @@ class Transform:
         self._is_training = spec.phase == schema.TRAIN
         if param.mean_file and param.mean_value:
             raise ModelError("give either mean_file or mean_value, not both.")
-        self._mean_values = list(param.mean_value) or [0]
-        self._mean_file = param.mean_file and locate(param.mean_file, model_path).absolute()
-
-    @functools.cached_property
-    def _mean(self) -> Array:
-        """Read late, since a net is often run without the files that it was trained on."""
-        if self._mean_file:
-            return read_mean(self._mean_file)
-        return np.array(self._mean_values, np.float32).reshape(-1, 1, 1)
+        values = np.array(param.mean_value or [0], np.float32).reshape(-1, 1, 1)
+        file = param.mean_file and locate(param.mean_file, model_path).absolute()
+        # Read late, since a net is often run without the files that it was trained on. On Python
+        # 3.11 a cached_property would hold a lock meanwhile, which a fork leaves locked.
+        self._mean = functools.cache(lambda: read_mean(file) if file else values)
 
     def __call__(
         self,
@@ -51,7 +47,7 @@ class Transform:
         first_name, first_pixels = images[0]
         batch = np.empty((len(images), *self._result_shape(first_name, first_pixels)), np.float32)
         cast(np.random.PCG64, random.bit_generator).advance(_DRAWS * first)
-        draws = random.random((len(images), _DRAWS)).tolist()
+        draws, mean = random.random((len(images), _DRAWS)).tolist(), self._mean()
         for result, (name, pixels), (down, right, flip) in zip(batch, images, draws, strict=True):
             if self._result_shape(name, pixels) != result.shape:
                 raise ShapeError(
@@ -59,9 +55,9 @@ class Transform:
                     f"{first_pixels.shape}. Resize the images, and force colour or grey."
                 )
             rows, columns = self._span(pixels.shape[1], down), self._span(pixels.shape[2], right)
-            mean = self._mean if self._mean.shape[1:] == (1, 1) else self._mean[:, rows, columns]
+            cropped = mean if mean.shape[1:] == (1, 1) else mean[:, rows, columns]
             target = result[..., ::-1] if self._mirror and flip < 0.5 else result
-            np.subtract(pixels[:, rows, columns], mean, out=target)
+            np.subtract(pixels[:, rows, columns], cropped, out=target)
         if self._scale != 1:
             batch *= self._scale
         return batch
@@ -77,8 +73,8 @@ class Transform:
         shape = pixels.shape
         if len(shape) != 3 or not pixels.size:
             raise ShapeError(f"{name} has the shape {shape}, which is not an image's (C, H, W).")
-        if self._mean.shape not in (shape, (shape[0], 1, 1), (1, 1, 1)):
-            raise ShapeError(f"{name} is {shape}, which a mean of {self._mean.shape} does not fit.")
+        if (mean := self._mean().shape) not in (shape, (shape[0], 1, 1), (1, 1, 1)):
+            raise ShapeError(f"{name} is {shape}, which a mean of {mean} does not fit.")
         if self._crop > min(shape[1:]):
             raise ShapeError(f"{name} is {shape}, too small for a crop_size of {self._crop}.")
         return (shape[0], self._crop, self._crop) if self._crop else shape

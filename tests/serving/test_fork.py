@@ -8,6 +8,8 @@ import pytest
 
 import hybridnet as hn
 from hybridnet import graph
+from hybridnet.layers import stored_images, transform
+from tests.jobs.tiny_models import write_photos
 from tests.layers.single import single
 from tests.layers.test_user_layers import python
 from tests.serving.scripts import image, small_net
@@ -67,6 +69,37 @@ def test_no_lock_that_another_thread_held_is_locked_in_the_child():
     finally:
         turns.wait()
     assert is_close(y, expected(net, x)) and tripled == 3
+
+
+@pytest.mark.parametrize(
+    ("module", "reader"), [(transform, "read_mean"), (stored_images, "LabelledList")]
+)
+def test_a_child_forked_while_another_net_reads_its_files(module, reader, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_photos(tmp_path / "photos", 1)
+    np.save("mean.npy", np.ones((3, 8, 8), np.float32))
+    (tmp_path / "list.txt").write_text("photos/000.png 5")
+    (tmp_path / "net.prototxt").write_text("""layer { type: "ImageData" top: "x" top: "label"
+        transform_param { mean_file: "mean.npy" } image_data_param { source: "list.txt" } }""")
+    read, turns = getattr(module, reader), threading.Barrier(2, timeout=60)
+
+    def read_slowly(*arguments):
+        setattr(module, reader, read)
+        turns.wait()
+        turns.wait()
+        return read(*arguments)
+
+    def label():
+        return hn.Net("net.prototxt").forward()["label"].item()
+
+    monkeypatch.setattr(module, reader, read_slowly)
+    (thread := threading.Thread(target=label)).start()
+    turns.wait()
+    try:
+        assert in_child(label) == 5
+    finally:
+        turns.wait()
+        thread.join()
 
 
 @on_linux
