@@ -16,6 +16,7 @@ from hybridnet.errors import HybridnetError
 from hybridnet.formats.calibration import is_calibration, write_calibration
 from hybridnet.formats.names import explain, one_line
 from hybridnet.host_memory import Array
+from hybridnet.rounding import ceil_div
 from hybridnet.zoo import load
 
 _MOST_PHOTOS = 512  # Only the largest values count, and more photos would hardly move those.
@@ -25,7 +26,7 @@ def run(args: Namespace) -> int:
     if Path(args.output).exists() and not is_calibration(args.output):
         raise HybridnetError(f"{args.output} exists and is no calibration; choose another -o")
     photos = find_photos(args)
-    photos = photos[:: -(-len(photos) // _MOST_PHOTOS)]
+    photos = photos[:: ceil_div(len(photos), _MOST_PHOTOS)]
     net = load(args.model, args.weights, **net_options(args))
     extractor = make_extractor(args, net, None)
     skipped = []

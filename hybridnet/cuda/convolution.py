@@ -29,8 +29,9 @@ from hybridnet.cuda.packing import paired_with, unpair4
 from hybridnet.cuda.reduction import gather
 from hybridnet.cuda.steps import Launch, Setting, are_aligned, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
-from hybridnet.plan.lowering import ceil_div, convolution_op, window_of
+from hybridnet.plan.lowering import convolution_op, window_of
 from hybridnet.plan.views import Call
+from hybridnet.rounding import ceil_div
 
 depthwise = convolution_op("depthwise")
 gemv = convolution_op("gemv")

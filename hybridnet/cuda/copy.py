@@ -21,10 +21,11 @@ from hybridnet.cuda.language import (
 )
 from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.walk import Axis, axes_of, from_lowest, load_run, locate, run_width
-from hybridnet.plan.lowering import ceil_div, merged_axes, padding_copies
+from hybridnet.plan.lowering import merged_axes, padding_copies
 from hybridnet.plan.views import Call, View
 from hybridnet.primitives import movement
 from hybridnet.primitives.sequence import copy_sequence
+from hybridnet.rounding import ceil_div
 
 _SIDE = 32
 _PITCH = _SIDE + 1  # So that a column lies in 32 different banks.

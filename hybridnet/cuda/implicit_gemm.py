@@ -33,8 +33,9 @@ from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.tile import DEPTH, HELD, Tile, with_floats, with_tensor_cores
 from hybridnet.cuda.tile_io import LINES, Product, Work, loading, storing
 from hybridnet.cuda.window import Window
-from hybridnet.plan.lowering import ceil_div, convolution_op, window_of
+from hybridnet.plan.lowering import convolution_op, window_of
 from hybridnet.plan.views import Call
+from hybridnet.rounding import ceil_div
 
 implicit_gemm = convolution_op("implicit_gemm")
 

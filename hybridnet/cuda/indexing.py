@@ -18,9 +18,10 @@ from hybridnet.cuda.language import (
     int32,
 )
 from hybridnet.cuda.steps import ENOUGH_THREADS, Launch, Setting, kernel, refuse
-from hybridnet.plan.lowering import ceil_div, indexing_of, tabled_resampling
+from hybridnet.plan.lowering import indexing_of, tabled_resampling
 from hybridnet.plan.views import Call
 from hybridnet.primitives.indexing import gathered, scattered
+from hybridnet.rounding import ceil_div
 
 _FARTHEST = float32(2**30)
 

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 from numpy import float32
 
+from hybridnet.rounding import ceil_div
+
 if not hasattr(np, "row_stack"):  # numba-cuda still uses this name, which NumPy 2.5 removed.
     vars(np)["row_stack"] = np.vstack
 
@@ -73,7 +75,7 @@ class Divisor(NamedTuple):
     def of(cls, value: int) -> "Divisor":
         value = max(value, 1)
         shift = 31 + (value - 1).bit_length()
-        return cls(value, np.uint32(-(-(1 << shift) // value)), shift)
+        return cls(value, np.uint32(ceil_div(1 << shift, value)), shift)
 
 
 @device_function

@@ -22,9 +22,10 @@ from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.walk import Axis, axes_of, from_lowest, locate
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import merged_axes, round_up
+from hybridnet.plan.lowering import merged_axes
 from hybridnet.plan.views import Call
 from hybridnet.primitives.movement import copied, pad, reshape, sliced
+from hybridnet.rounding import round_up
 
 widened = backend_op("widened", reads_strided=True)
 bf16_pairs = backend_op("bf16_pairs")

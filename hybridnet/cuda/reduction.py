@@ -22,9 +22,10 @@ from hybridnet.cuda.language import (
     specialised,
 )
 from hybridnet.cuda.steps import ENOUGH_THREADS, MOST_VALUES, Launch, Setting, kernel
-from hybridnet.plan.lowering import ceil_div, lines_of
+from hybridnet.plan.lowering import lines_of
 from hybridnet.plan.views import Call
 from hybridnet.primitives import reduction
+from hybridnet.rounding import ceil_div
 
 _LONG_LINE = 64
 _GATHERERS = 16

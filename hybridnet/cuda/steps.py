@@ -23,9 +23,9 @@ from hybridnet.gpu import Gpu, GpuArray
 from hybridnet.graph import Op
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.backend import Refusal, Workspaces
-from hybridnet.plan.lowering import ceil_div
 from hybridnet.plan.schedule import Schedule
 from hybridnet.plan.views import ALIGNMENT, Buffer, Call, View, aligned
+from hybridnet.rounding import ceil_div
 
 MOST_VALUES = 2**31 - 1  # In a tensor: kernels index with 32 bits.
 ENOUGH_THREADS = 2**16  # To keep a GPU busy.

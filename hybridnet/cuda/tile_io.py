@@ -19,7 +19,7 @@ from hybridnet.cuda.language import (
 )
 from hybridnet.cuda.tile import DEPTH, HELD, Tile, place
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
-from hybridnet.plan.lowering import ceil_div
+from hybridnet.rounding import ceil_div
 
 LINES = THREADS // (DEPTH // 4)  # How many lines of activations a block loads at once.
 _CACHE_LINE = 32  # In values.

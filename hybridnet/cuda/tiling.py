@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hybridnet.cuda.tile import Tile
-from hybridnet.plan.lowering import ceil_div
+from hybridnet.rounding import ceil_div
 
 SHAPES = ((128, 128), (128, 64), (128, 32), (64, 64), (64, 32))  # Rows and columns.
 _MOST_ROUNDS = 6  # Of blocks on each multiprocessor, in a split product.

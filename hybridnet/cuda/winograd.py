@@ -28,9 +28,10 @@ from hybridnet.cuda.steps import Launch, Setting, kernel
 from hybridnet.cuda.window import Window, corner_of, is_inside, offset_of
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import ceil_div, computed_by, convolution_op, window_of
+from hybridnet.plan.lowering import computed_by, convolution_op, window_of
 from hybridnet.plan.views import Call
 from hybridnet.primitives.convolution import conv, convolve
+from hybridnet.rounding import ceil_div
 from hybridnet.tensor import Shape
 
 winograd_weights = backend_op("winograd_weights")

@@ -19,6 +19,7 @@ from hybridnet.primitives.convolution import (
 from hybridnet.primitives.deconvolution import deconvolve
 from hybridnet.primitives.movement import permute, repeat, reshape, spread, take
 from hybridnet.primitives.reduction import sum_over
+from hybridnet.rounding import ceil_div
 
 _BAND_PIXELS = 128  # Enough to dwarf a band's partial sums, and few enough to keep a GPU busy.
 
@@ -85,6 +86,6 @@ def _weights(x: Value, dy: Value, kernel: Any, *, groups: int, **window: Any) ->
 
 
 def _narrow_weights(x: Value, dy: Value, kernel: Any, *, groups: int, **window: Any) -> Value:
-    window |= {"rows": -(-_BAND_PIXELS // dy.shape[2]), "width": x.shape[3] // groups}
+    window |= {"rows": ceil_div(_BAND_PIXELS, dy.shape[2]), "width": x.shape[3] // groups}
     bands = tap_products(repeat(x, 3, dy.shape[3] // x.shape[3]), dy, kernel=kernel, **window)
     return permute(reshape(sum_over(bands, (0, 1)), bands.shape[2:]), (3, 2, 0, 1))

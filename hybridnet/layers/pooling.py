@@ -24,6 +24,7 @@ from hybridnet.primitives.patches import Window, windows
 from hybridnet.primitives.pooling import pool, pool_positions
 from hybridnet.primitives.reduction import mean_over, top_k
 from hybridnet.primitives.regions import roi_pool
+from hybridnet.rounding import ceil_div
 from hybridnet.tensor import Shape
 
 
@@ -114,7 +115,7 @@ class SPP(_Pooling):
         self.check(height, "pyramid_height must be set, and above 0.")
         size, levels = channels_last(x).shape[1:3], []
         for bins in (2**level for level in range(height)):
-            kernel = tuple(-(-length // bins) for length in size)
+            kernel = tuple(ceil_div(length, bins) for length in size)
             pads = tuple((side * bins - n + 1) // 2 for side, n in zip(kernel, size, strict=True))
             self.check_window(kernel, pads)
             levels.append(self.pooled(x, _window(x, kernel, kernel, pads, True)))

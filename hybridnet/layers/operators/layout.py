@@ -24,6 +24,7 @@ from hybridnet.limits import check_table
 from hybridnet.primitives import movement
 from hybridnet.primitives.declaring import require, resized
 from hybridnet.primitives.movement import broadcast, constant, flipped, permute, take
+from hybridnet.rounding import ceil_div
 from hybridnet.tensor import check_shape
 
 
@@ -89,7 +90,7 @@ def split(
     x: Value, split: Integers | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> list[Value]:
     length = x.shape[axis := axis_of(x.shape, axis)]
-    share = -(-length // outputs)
+    share = ceil_div(length, outputs)
     sizes = integers(split, [share] * (outputs - 1) + [length - share * (outputs - 1)])
     fit = (
         sum(sizes) == length

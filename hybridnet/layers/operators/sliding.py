@@ -10,6 +10,7 @@ from hybridnet.host_memory import Array
 from hybridnet.layers.operators.declaring import choice
 from hybridnet.limits import check_table
 from hybridnet.primitives.declaring import check_span, require
+from hybridnet.rounding import ceil_div
 
 Sizes = Sequence[int] | None
 
@@ -36,7 +37,7 @@ class Side(NamedTuple):
     def taps(self, rounds_up: bool) -> Array:
         """Return the place of each tap of each window. Padding is below 0 or past the length."""
         room = self.before + self.length + self.after - self.reach
-        last = -(-room // self.stride) if rounds_up else room // self.stride
+        last = ceil_div(room, self.stride) if rounds_up else room // self.stride
         if rounds_up and last * self.stride >= self.before + self.length:
             last -= 1  # That window would start past the input.
         require(last >= 0, f"a side of {self.length} is too small for a window of {self.reach}.")

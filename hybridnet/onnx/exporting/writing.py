@@ -13,7 +13,7 @@ from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.wire import as_field
 from hybridnet.host_memory import Array
 from hybridnet.onnx.exporting.wires import OPSET, SECOND, Wire, upstream
-from hybridnet.plan.lowering import round_up
+from hybridnet.rounding import round_up
 
 Declared = Sequence[int | str]  # A shape, with a name for each free size.
 
