@@ -19,10 +19,9 @@ from hybridnet.formats.prototxt import read_solver
 from hybridnet.glog import log
 from hybridnet.host_memory import Array
 from hybridnet.layers.fillers import set_random_seed
-from hybridnet.net import Net
+from hybridnet.net import Net, debug_info
 from hybridnet.net.trainable import Trainable
 from hybridnet.plan import Target
-from hybridnet.solver import debug_info
 from hybridnet.solver.nets import check_sources, device_of, nets_for_testing, training_net
 from hybridnet.solver.optimiser import Optimiser
 from hybridnet.solver.passes import run_passes
@@ -117,6 +116,7 @@ class Solver:
         self._requests.add(action)
 
     def share_weights(self, net: Net) -> None:
+        """Make another net use the very weights that are being trained."""
         net.share_with(self.net)
 
     def solve(self, resume_file: FilePath | None = None) -> None:
@@ -220,6 +220,7 @@ class Solver:
         return True
 
     def _compute_gradients(self) -> None:
+        structure = self.net._structure
         self._clear_diffs()
         for on_start, _ in self._callbacks:
             on_start()
@@ -227,12 +228,12 @@ class Solver:
             self._losses.append(self._run_passes())
         except TrainingError:
             if self.param.debug_info:  # It shows the layer where the values left their range.
-                debug_info.log_forward(self.net)
+                debug_info.log_forward(structure, structure.layers)
             raise
         if self._is_due(self.param.display):
             if self.param.debug_info:
-                debug_info.log_forward(self.net)
-                debug_info.log_backward(self.net)
+                debug_info.log_forward(structure, structure.layers)
+                debug_info.log_backward(structure, structure.layers)
             self._display()
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()

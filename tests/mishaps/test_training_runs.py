@@ -84,6 +84,16 @@ def test_a_snapshot_too_large_for_its_format_is_refused_first(monkeypatch):
     solver("snapshot: 1 snapshot_format: HDF5")
 
 
+def test_a_net_that_shares_a_solvers_weights_follows_its_steps():
+    made = solver()
+    other = hn.Net("net.prototxt", hn.TEST)
+    made.share_weights(other)
+    before = other.params["score"][0].get()
+    made.step(1)
+    after = other.params["score"][0].get()
+    assert (after != before).any() and (after == made.net.params["score"][0].get()).all()
+
+
 def test_debug_info_logs_the_mean_size_of_each_blob_and_diff(capsys):
     made, expected = solver("display: 1 debug_info: true"), {}
 
