@@ -109,7 +109,9 @@ def _open(file: BinaryIO) -> pillow.Image.Image:
     signature = file.read(3)
     file.seek(0)
     if signature == b"\xff\xd8\xff":
-        return pillow.JpegImagePlugin.JpegImageFile(file)
+        image = pillow.JpegImagePlugin.JpegImageFile(file)
+        jpeg.refuse_unfinished(file)
+        return image
     if signature == b"\x89PN":
         return pillow.PngImagePlugin.PngImageFile(file)
     return pillow.Image.open(file, formats=_OTHER_FORMATS)

@@ -1,16 +1,22 @@
-"""JPEG colour as libjpeg 9 restores it, which is what Caffe 1.0 from conda reads.
+"""What Pillow leaves to do for a JPEG: finding its end, and colour as Caffe 1.0 reads it.
 
-Most JPEGs hold colour at half size. Pillow's libjpeg-turbo enlarges it linearly, and libjpeg 9 by
-evaluating each 8x8 block's cosines at 16x16 points. At sharp edges the two are 15% apart.
+Most JPEGs hold colour at half size. Pillow's libjpeg-turbo enlarges it linearly, and the libjpeg 9
+of conda's Caffe by evaluating each 8x8 block's cosines at 16x16 points. At sharp edges the two are
+15% apart.
 """
 
 from __future__ import annotations
+
+import os
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.formats import pillow
 
+_END_OF_IMAGE = b"\xff\xd9"
+_TAIL = 8  # Bytes.
 _BLOCK = 8
 _HALVED_BOTH_WAYS = 2  # Pillow's number for 4:2:0.
 # Each row takes Y, Cb, Cr and 1. Pillow's own conversion rounds down.
@@ -19,6 +25,19 @@ _TO_RGB = (
     *(1, -0.344136, -0.714136, 135.458816),
     *(1, 1.772, 0, -226.816),
 )
+
+
+def refuse_unfinished(file: BinaryIO) -> None:
+    """An interrupted copy can leave zeros for the rest of a file, and they decode as pixels.
+
+    The file stands just past the headers, whose thumbnail has an end of its own.
+    """
+    start = file.tell()
+    file.seek(-_TAIL, os.SEEK_END)
+    if not any(file.read()):
+        file.seek(start)
+        if _END_OF_IMAGE not in file.read():
+            raise OSError("image file is truncated, and filled up with zeros")
 
 
 def has_halved_colour(image: pillow.Image.Image) -> bool:

@@ -46,6 +46,18 @@ def test_a_truncated_jpeg_is_named_skipped_and_signalled(words, capsys):
     assert "in/cut.jpg: cannot be decoded: image file is truncated" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_whose_rest_is_zeros_is_truncated_unless_it_had_ended(progressive):
+    path, net = Path("in/copied.jpg"), hn.load(*FILES)
+    Image.fromarray(tiny.pictures(1, (64, 64))[0]).save(path, progressive=progressive)
+    whole, expected = path.read_bytes(), hn.compute_features(net, [path], "fc")
+    path.write_bytes(whole + bytes(5000))
+    np.testing.assert_array_equal(hn.compute_features(net, [path], "fc"), expected)
+    path.write_bytes(whole[:-500] + bytes(5000))
+    with pytest.raises(hn.HybridnetError, match=r"copied\.jpg: .*truncated"):
+        hn.compute_features(net, [path], "fc")
+
+
 def test_a_data_layer_turns_a_photo_upright():
     exif, [pixels] = Image.Exif(), tiny.pictures(1, (6, 8))
     exif[ExifTags.Base.Orientation] = 6
