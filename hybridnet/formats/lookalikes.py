@@ -33,6 +33,7 @@ _COMPLAINTS = _FAILED_DOWNLOADS | {
     rb"PK\x03\x04.*(?:\[Content_Types]\.xml|xl/|docProps/|opendocument\.)": (
         "this is a spreadsheet or a document. Save it as plain text or CSV, in UTF-8."
     ),
+    rb"\{\\rtf": "this is rich text (RTF). Save it as plain text, in UTF-8.",
     rb'.{4}\0{4}\{\s*"': "this is a safetensors file. Export the model to ONNX, and load that.",
     # zip, gzip, bzip2, xz, 7z, rar and tar.
     rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|.{257}ustar(?:\0|  \0)": (
@@ -107,4 +108,4 @@ def resembles_definition(head: bytes) -> bool:
 
 def resembles_list(head: bytes) -> bool:
     """Whether the file is text that could be names, which may well hold markup."""
-    return not (is_binary(head) or re.match(rb"\s*<!(?i:doctype)|version https:", head))
+    return not (is_binary(head) or re.match(rb"\s*<!(?i:doctype)|version https:|\{\\rtf", head))

@@ -6,10 +6,11 @@ from google.protobuf.text_format import ParseError
 
 from hybridnet.errors import did_you_mean
 from hybridnet.formats import schema
-from hybridnet.formats.forks import fork_hint
+from hybridnet.formats.caffe_forks import fork_hint
 
 _LONGEST_QUOTE = 200
 _SOLVER_SETTING = re.compile(r"^[^#\n]*\b(?:net|train_net|base_lr|max_iter)\s*:", re.MULTILINE)
+_DASH_IN_NUMBER = re.compile(r":\s*(?:[\d.]+[eE])?([\u2010-\u2015\u2212])")
 _REMEDIES = {
     r"^Expected string but found": "Put names, types and paths in straight quotes.",
     r"^Expected identifier or number, got /": "Comments start with '#'.",
@@ -39,6 +40,9 @@ def explain(error: ParseError, text: str) -> str:
     if match := re.match(r'Message type .* should not have multiple "(\w+)" fields', cause):
         return f"the field {match[1]!r} is given twice. Keep one."
     quoted = re.sub(r"[^ -~]", _spelt_out, cause[:_LONGEST_QUOTE])
+    line = "".join(text.split("\n")[(error.GetLine() or 0) - 1 :][:1])
+    if dash := _DASH_IN_NUMBER.search(line.partition("#")[0]):
+        return f"a number has the dash U+{ord(dash[1]):04X}. Type a plain '-'."
     for symptom, remedy in _REMEDIES.items():
         if re.search(symptom, cause):
             return f"{quoted.rstrip('.')}. {remedy}"

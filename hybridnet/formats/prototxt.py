@@ -17,6 +17,9 @@ from hybridnet.formats.upgrade import upgrade
 from hybridnet.formats.v0 import V0Error
 from hybridnet.limits import LAYERS
 
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")  # As surrogateescape reads one that is not UTF-8.
+_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|(#.*)""")
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -97,8 +100,14 @@ def _read_text(path: Path) -> str:
             )
         if lookalikes.is_binary(head):
             raise ModelError(f"{path}: this is not UTF-8 text. Pass a .prototxt saved as UTF-8.")
-        # As in Caffe, a comment may be in any encoding.
-        return io.TextIOWrapper(io.BytesIO(read_whole(file)), "utf-8-sig", "replace").read()
+        content = io.BytesIO(read_whole(file))
+    text = io.TextIOWrapper(content, "utf-8-sig", "surrogateescape").read()
+    if _STRAY_BYTE.search(text):  # As in Caffe, a comment may be in any encoding.
+        text = _STRING_OR_COMMENT.sub(lambda match: "" if match[1] else match[0], text)
+    if stray := _STRAY_BYTE.search(text):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise ModelError(f"{path}:{line}: this line is not UTF-8 text. Save the file as UTF-8.")
+    return text
 
 
 def _parse(text: str, path: Path | None) -> tuple[schema.Message, list[int]]:

@@ -54,7 +54,7 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
                         f"{path}:{number}: a line of a list must have under {_LONGEST_LINE:,} "
                         "characters"
                     )
-                yield line.strip()
+                yield line.removeprefix("\ufeff").strip()  # Joined files keep their marks.
         except UnicodeDecodeError:
             raise not_text from None
 

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from hybridnet.errors import ModelError, did_you_mean
 from hybridnet.formats import schema
-from hybridnet.formats.forks import fork_hint
+from hybridnet.formats.caffe_forks import fork_hint
 
 
 class SpecError(ModelError, AttributeError, TypeError):

@@ -83,9 +83,36 @@ def test_a_windows_path_in_a_solver_is_explained(capsys):
     assert "forward slashes" in capsys.readouterr().err
 
 
+def test_only_a_comment_may_be_in_a_windows_code_page():
+    text = SOLVER + 'snapshot_prefix: "#1 cafe"  # "Café\n'
+    assert read_solver(saved(text.encode("cp1252"))) == read_solver(saved(text))
+    with pytest.raises(hn.ModelError, match=r"saved\.txt:5: .*UTF-8"):
+        read_solver(saved(text.replace("cafe", "café").encode("cp1252")))
+
+
 def test_an_invisible_character_is_spelt_out():
     with pytest.raises(hn.ModelError, match=r"saved\.txt:3: .*invisible character U\+200B"):
         read_solver(saved(SOLVER.replace("base_lr", "\u200bbase_lr")))
+
+
+@pytest.mark.parametrize("number", ["1e\u22122", "\u20131"])
+def test_a_word_processors_minus_is_named(number):
+    with pytest.raises(hn.ModelError, match=r"saved\.txt:3: a number has the dash U\+2"):
+        read_solver(saved(SOLVER.replace("0.01", number)))
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_rich_text_is_named(kind):
+    text, read = READERS[kind]
+    with pytest.raises(hn.ModelError, match=r"saved\.txt: .*rich text"):
+        read(saved("{\\rtf1\\ansi\n" + text + "}"))
+
+
+@pytest.mark.parametrize("kind", ["HDF5 list", "class names", "classes"])
+def test_lists_that_were_joined_keep_no_marks(kind):
+    text, read = READERS[kind]
+    joined = b"".join(line.encode("utf-8-sig") for line in text.splitlines(keepends=True))
+    assert read(saved(joined)) == read(saved(text))
 
 
 def test_class_names_stay_text_and_never_become_paths():
