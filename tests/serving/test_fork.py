@@ -92,11 +92,16 @@ def test_a_child_forked_while_another_net_reads_its_files(module, reader, tmp_pa
     def label():
         return hn.Net("net.prototxt").forward()["label"].item()
 
+    def label_from_new_threads():
+        for _ in range(16):  # They use up the parent's thread ids, to which its locks would open.
+            threading.Timer(60, int).start()
+        return label()
+
     monkeypatch.setattr(module, reader, read_slowly)
     (thread := threading.Thread(target=label)).start()
     turns.wait()
     try:
-        assert in_child(label) == 5
+        assert in_child(label_from_new_threads) == 5
     finally:
         turns.wait()
         thread.join()
