@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hybridnet.errors import ModelError, did_you_mean
 from hybridnet.formats import schema
-from hybridnet.formats.forks import fork_hint
+from hybridnet.formats.caffe_forks import fork_hint
 from hybridnet.layers import python
 from hybridnet.layers.base import Layer
 

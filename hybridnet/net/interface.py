@@ -32,6 +32,7 @@ from hybridnet.host_memory import Array
 from hybridnet.layers import Layer
 from hybridnet.layers.python import PythonLayer
 from hybridnet.layers.sources import MemoryData
+from hybridnet.net import debug_info
 from hybridnet.net.batches import Arrays, in_batches
 from hybridnet.net.calibration import measure, weights_checksum
 from hybridnet.net.contents import Contents
@@ -116,6 +117,7 @@ class Net:
         self._live = LiveBlobs(structure)
         self._diffs = LiveDiffs(structure, self._live)
         self._is_training = False  # A solver sets it.
+        self._has_debug_info = definition.net.debug_info  # As in Caffe, a solver's overrides it.
         layers = structure.layers
         self.layers = [layer.exposed for layer in layers]
         self.layer_specs = [layer.spec for layer in layers]
@@ -182,6 +184,8 @@ class Net:
             route = engine.route_between(start, end, _names(blobs))
             self._parameters.check_filled(route.layers)
             self._live.run(engine, route, self._checked(inputs, route.layers))
+            if self._has_debug_info and not self._is_training:
+                debug_info.log_forward(self._structure, route.layers)
             return {name: self._live.blobs[name].data for name in route.outputs}
 
     def backward(
@@ -211,6 +215,8 @@ class Net:
             for name, array in given.items():
                 blobs[name].gradient.assign(array)
             self._diffs.run(engine, route)
+            if self._has_debug_info and not self._is_training:
+                debug_info.log_backward(self._structure, self._structure.between(end, start))
             return self._diffs.views(route.outputs)
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:

@@ -55,6 +55,6 @@ def descended(
         second[...] = keep * second + (1 - keep) * direction**2
         diff[...] = rate * direction
     else:
-        first += gradient**2 if how.method == ADAGRAD else (1 - keep) * (gradient**2 - first)
+        first += (1 - keep) * (gradient**2 - first) if how.method == RMSPROP else gradient**2
         diff[...] = rate * gradient / (np.sqrt(first) + how.delta)
     return np.asarray(weights - diff)

@@ -94,6 +94,19 @@ def test_a_net_that_shares_a_solvers_weights_follows_its_steps():
     assert (after != before).any() and (after == made.net.params["score"][0].get()).all()
 
 
+def test_a_nets_own_debug_info_covers_the_layers_that_ran(capsys):
+    solver(net="debug_info: true " + NET).step(1)
+    assert "[Forward]" not in capsys.readouterr().err
+    net = hn.Net("net.prototxt", hn.TRAIN)
+    net.forward(end="score")
+    log = capsys.readouterr().err
+    assert "top blob score data" in log and "Layer loss" not in log
+    net.forward()
+    net.backward(end="loss")
+    log = capsys.readouterr().err
+    assert "[Backward] Layer loss" in log and "[Backward] Layer score" not in log
+
+
 def test_debug_info_logs_the_mean_size_of_each_blob_and_diff(capsys):
     made, expected = solver("display: 1 debug_info: true"), {}
 
