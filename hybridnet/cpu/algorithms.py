@@ -20,11 +20,9 @@ from hybridnet.graph import Graph, Op, Value
 from hybridnet.plan.backend import Target
 from hybridnet.plan.lowering import (
     as_line_sums,
-    ceil_div,
     computed_by,
     linear_as_conv,
     padded_for,
-    round_up,
     with_table,
 )
 from hybridnet.primitives.convolution import RESIDUAL, conv, linear
@@ -40,6 +38,7 @@ from hybridnet.primitives.movement import (
     take,
 )
 from hybridnet.primitives.reduction import reduce_sum, softmax, softmax_gradient, top_k
+from hybridnet.rounding import ceil_div, round_up
 
 _GEMV_WIDTH = 2048  # Channels in a GEMV panel: skipping a row must skip many whole cache lines.
 _WORTH_SHARING = 2**15  # Weights of a GEMV, past which each thread gets a panel.

@@ -9,13 +9,11 @@ import math
 from hybridnet.cpu.packing import L2_FLOATS
 from hybridnet.graph import Graph, Value
 from hybridnet.plan.backend import Target
-from hybridnet.plan.lowering import (
-    ceil_div,
-)
 from hybridnet.primitives.convolution import RESIDUAL, conv
 from hybridnet.primitives.movement import concat, take
 from hybridnet.primitives.pooling import pool
 from hybridnet.primitives.reduction import lrn
+from hybridnet.rounding import ceil_div
 
 _SPILLING_FLOATS = L2_FLOATS * 3 // 2  # A thread's share of an image that is well beyond L2.
 _BAND_FLOATS = L2_FLOATS * 3 // 4  # A thread's share of a band.

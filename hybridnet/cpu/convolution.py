@@ -11,15 +11,10 @@ from hybridnet.cpu.packing import L2_FLOATS, Panels
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import (
-    ceil_div,
-    convolution_op,
-    round_up,
-    window_between,
-    window_of,
-)
+from hybridnet.plan.lowering import convolution_op, window_between, window_of
 from hybridnet.plan.views import Call, aligned
 from hybridnet.primitives.convolution import tap_products
+from hybridnet.rounding import ceil_div, round_up
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _ITEM_WEIGHTS = 16384  # A panel of fewer gets a longer block of pixels, up to four times.

@@ -7,11 +7,11 @@ from hybridnet.cpu.steps import core
 from hybridnet.cpu.winograd import patch_count
 from hybridnet.graph import Value
 from hybridnet.plan.chains import chain
-from hybridnet.plan.lowering import ceil_div
 from hybridnet.primitives.movement import joined, padded
 from hybridnet.primitives.pooling import pool
 from hybridnet.primitives.reduction import lrn
 from hybridnet.primitives.regions import roi_pool
+from hybridnet.rounding import ceil_div
 
 REARRANGING = 2  # Moving one value into a channel of its own.
 TILING = 3  # Gathering one value of a weight gradient's tiles, and reading it again.

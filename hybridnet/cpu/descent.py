@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
-from hybridnet.plan.lowering import ceil_div
 from hybridnet.plan.views import Call
 from hybridnet.primitives.descent import descended
+from hybridnet.rounding import ceil_div
 
 
 @kernel(descended)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
-from hybridnet.plan.lowering import ceil_div, indexing_of, tabled_resampling
+from hybridnet.plan.lowering import indexing_of, tabled_resampling
 from hybridnet.plan.views import Call
 from hybridnet.primitives.indexing import gathered, scattered
+from hybridnet.rounding import ceil_div
 
 
 @kernel(gathered, scattered, tabled_resampling)

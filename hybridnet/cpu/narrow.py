@@ -8,8 +8,8 @@ from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import ceil_div
 from hybridnet.plan.views import Call
+from hybridnet.rounding import ceil_div
 
 
 class Narrowing(NamedTuple):

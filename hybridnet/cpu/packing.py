@@ -7,12 +7,9 @@ from hybridnet.cpu.copy import copy_steps
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import (
-    ceil_div,
-    round_up,
-)
 from hybridnet.plan.views import Call, View
 from hybridnet.primitives.movement import dense_strides, permuted, reshaped
+from hybridnet.rounding import ceil_div, round_up
 
 L2_FLOATS = 2**18  # The private cache that blocks are sized for: 1 MiB.
 

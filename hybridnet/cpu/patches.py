@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
-from hybridnet.plan.lowering import (
-    ceil_div,
-    window_of_columns,
-)
+from hybridnet.plan.lowering import window_of_columns
 from hybridnet.plan.views import Call
 from hybridnet.primitives import patches
+from hybridnet.rounding import ceil_div
 
 
 @kernel(patches.from_columns)

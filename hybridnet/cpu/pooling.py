@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from hybridnet.cpu.steps import Step, core, kernel
-from hybridnet.plan.lowering import ceil_div, window_between, window_of
+from hybridnet.plan.lowering import window_between, window_of
 from hybridnet.plan.views import Call
 from hybridnet.primitives import pooling
+from hybridnet.rounding import ceil_div
 
 
 @kernel(pooling.pool, pooling.pool_positions)

@@ -8,11 +8,12 @@ from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.cpu.walk import ITEM_VALUES
 from hybridnet.graph import Graph, Value, in_order
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import as_line_sums, ceil_div, lines_of, round_up
+from hybridnet.plan.lowering import as_line_sums, lines_of
 from hybridnet.plan.views import Call
 from hybridnet.primitives import reduction
 from hybridnet.primitives.movement import copied, permute, reshape, take, unpermute
 from hybridnet.primitives.reduction import reduce_sum
+from hybridnet.rounding import ceil_div, round_up
 
 _SHORT_LINE, _MANY_LINES = 32, 64
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from hybridnet.cpu.steps import Step, core, kernel
-from hybridnet.plan.lowering import ceil_div, window_between
+from hybridnet.plan.lowering import window_between
 from hybridnet.plan.views import Call, View
 from hybridnet.primitives import regions
+from hybridnet.rounding import ceil_div
 
 
 def _sizes(images: View | None, bins: View | None, call: Call) -> dict[str, Any]:

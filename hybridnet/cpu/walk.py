@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from hybridnet.cpu.steps import core
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Strides
-from hybridnet.plan.lowering import (
-    ceil_div,
-    merged_axes,
-    round_up,
-)
+from hybridnet.plan.lowering import merged_axes
 from hybridnet.plan.views import View
+from hybridnet.rounding import ceil_div, round_up
 
 ITEM_VALUES = 8192  # Enough to dwarf the cost of taking an item, and few enough for L1.
 

@@ -6,10 +6,10 @@ tiles, which become channels, it is a convolution of single patches.
 
 from hybridnet.cpu.steps import core
 from hybridnet.graph import Value
-from hybridnet.plan.lowering import ceil_div
 from hybridnet.primitives.elementwise import UNBOUNDED
 from hybridnet.primitives.movement import pad, permute, reshape, take
 from hybridnet.primitives.patches import Window, windows
+from hybridnet.rounding import ceil_div
 
 _TILE = 4
 _PATCH = _TILE + 2

@@ -13,12 +13,9 @@ from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
 from hybridnet.plan.backend import backend_op
-from hybridnet.plan.lowering import (
-    ceil_div,
-    convolution_op,
-    round_up,
-)
+from hybridnet.plan.lowering import convolution_op
 from hybridnet.plan.views import ALIGNMENT, Call
+from hybridnet.rounding import ceil_div, round_up
 from hybridnet.tensor import Shape
 
 # The positive points for each side of patch. Points near 1 in size keep rounding errors small.

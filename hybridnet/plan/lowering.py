@@ -27,14 +27,6 @@ _SIZE_NAMES = "batch height width channels out_height out_width out_channels out
 _PLAIN_WINDOW = {"kernel": (1, 1), "stride": (1, 1), "dilation": (1, 1), "pad": (0, 0, 0, 0)}
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
-
-
 def convolution_op(name: str, **traits: bool) -> Op:
     """Its operands are those of ``conv``, with the weights laid out for the kernel."""
     traits |= {"writes_pitched": True}

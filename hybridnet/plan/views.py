@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hybridnet.graph import Strides, Value
 from hybridnet.primitives.movement import Ranges, dense_strides
+from hybridnet.rounding import round_up
 from hybridnet.tensor import Shape
 
 ARENA = 0  # The slot of the arena. Inputs follow it, then outputs, then constants.
@@ -79,4 +80,4 @@ class Call(NamedTuple):
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)

@@ -17,6 +17,7 @@ from hybridnet.host_memory import Array
 from hybridnet.primitives import movement
 from hybridnet.primitives.declaring import check_span, op, require
 from hybridnet.primitives.elementwise import UNBOUNDED, prelu
+from hybridnet.rounding import ceil_div
 from hybridnet.tensor import Shape
 
 Pair = tuple[int, int]
@@ -155,7 +156,7 @@ def _tap_sums(x: Shape, dy: Shape, *, kernel: Pair, rows: int, width: int, **win
     require(width in NARROW_GROUPS, f"groups of {width} channels are not narrow.")
     out = _convolved(x, (x[3], width, *kernel), None, None, None, groups=x[3] // width, **window)
     require(dy == out, f"{dy} is not the result of convolving {x}.")
-    return (dy[0], -(-dy[1] // rows), *kernel, width, dy[3])
+    return (dy[0], ceil_div(dy[1], rows), *kernel, width, dy[3])
 
 
 @op(_tap_sums)

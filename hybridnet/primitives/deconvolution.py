@@ -21,6 +21,7 @@ from hybridnet.primitives.movement import (
     spread,
     take,
 )
+from hybridnet.rounding import ceil_div
 
 _FEW_PHASES = 4
 _WIDE = 16  # Channels that fill a vector without the help of other phases.
@@ -64,7 +65,7 @@ def _phase_by_phase(
     x: Value, weights: Value, bias: Value | None, stride: Pair, pads: Pads, size: Sequence[int]
 ) -> Value:
     groups, outputs, inputs, *kernel = weights.shape
-    counts, phases = [-(-size[i] // stride[i]) for i in (0, 1)], []
+    counts, phases = [ceil_div(size[i], stride[i]) for i in (0, 1)], []
     for phase in itertools.product(*map(range, stride)):
         shifts, firsts = zip(*(divmod(phase[i] + pads[i], stride[i]) for i in (0, 1)), strict=True)
         taps = take(weights, {3 + i: range(firsts[i], kernel[i], stride[i]) for i in (0, 1)})
@@ -87,7 +88,7 @@ def _all_phases_at_once(
     size: Sequence[int],
 ) -> Value:
     groups, outputs, inputs, *kernel = weights.shape
-    taps = [-(-kernel[i] // stride[i]) for i in (0, 1)]
+    taps = [ceil_div(kernel[i], stride[i]) for i in (0, 1)]
     weights = pad(weights, {3 + i: (0, taps[i] * stride[i] - kernel[i]) for i in (0, 1)})
     weights = reshape(weights, (groups, outputs, inputs, taps[0], stride[0], taps[1], stride[1]))
     weights = permute(flipped(weights, axes=(3, 5)), (0, 4, 6, 1, 2, 3, 5))
@@ -96,7 +97,7 @@ def _all_phases_at_once(
         bias = repeat(reshape(bias, (groups, 1, outputs)), 1, math.prod(stride))
         bias = reshape(bias, weights.shape[:1])
     shifts, starts = zip(*(divmod(pads[i], stride[i]) for i in (0, 1)), strict=True)
-    counts = [-(-(starts[i] + size[i]) // stride[i]) for i in (0, 1)]
+    counts = [ceil_div(starts[i] + size[i], stride[i]) for i in (0, 1)]
     before = [(taps[i] - 1) * dilation[i] - shifts[i] for i in (0, 1)]
     y = convolve_to(counts, x, weights, bias, before=before, dilation=dilation, groups=groups)
     return _interleaved(y, groups, stride, starts, size)
