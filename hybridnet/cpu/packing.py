@@ -12,6 +12,7 @@ from hybridnet.primitives.movement import dense_strides, permuted, reshaped
 from hybridnet.rounding import ceil_div, round_up
 
 L2_FLOATS = 2**18  # The private cache that blocks are sized for: 1 MiB.
+_MOST_COPIED_PANELS = 512  # Each is a step of its own to plan.
 
 
 class Panels(NamedTuple):
@@ -60,7 +61,8 @@ pack_transposed = backend_op("pack_transposed", reads_strided=True)
 def packed(weights: Value, panels: Panels) -> Value:
     source = weights.operands[0] if weights.op is reshaped else weights
     is_transposed = source.op is permuted and source.attributes["order"][0] == len(source.shape) - 1
-    if is_transposed and weights.shape in (source.shape, (*source.shape, 1, 1)):
+    is_whole = weights.shape in (source.shape, (*source.shape, 1, 1))
+    if is_transposed and is_whole and panels.total <= _MOST_COPIED_PANELS:
         return pack_transposed(source, panels=panels, shape=(panels.size,))
     return pack(weights, panels=panels, shape=(panels.size,))
 

@@ -62,7 +62,7 @@ class Proposal(HostLayer):
 
     def _decode(self, offsets: Array) -> Array:
         _, rows, columns = offsets.shape
-        offsets = offsets.transpose(1, 2, 0).reshape(rows, columns, -1, 4)
+        offsets = offsets.transpose(1, 2, 0).reshape(rows, columns, len(self.anchors), 4)
         cells = np.stack(np.meshgrid(range(columns), range(rows)), -1)[:, :, None]
         middles = (cells * self.param.feat_stride + self.param.base_size / 2).astype(np.float32)
         centres = middles + offsets[..., :2] * self.anchors

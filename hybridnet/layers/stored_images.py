@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hybridnet.forks import Cached
 from hybridnet.formats import schema
 from hybridnet.formats.database import Database, require_lmdb
 from hybridnet.formats.datum import datum_pixels, image_pixels
@@ -97,18 +98,15 @@ class ImageData(StoredImages):
     """The photos of a list, round and round."""
 
     param_field = "image_data_param"
-    _listed: LabelledList | None = None
 
+    @Cached
     def _list(self) -> LabelledList:
-        """No cached_property: on Python 3.11 it holds a lock, which a fork leaves locked."""
-        if self._listed is None:
-            listed = LabelledList(self.source, self.param.root_folder)
-            listed.check_files()
-            self._listed = listed
-        return self._listed
+        listed = LabelledList(self.source, self.param.root_folder)
+        listed.check_files()
+        return listed
 
     def open(self) -> Loader:
-        listed, is_color, size = self._list(), self.param.is_color, new_size(self.spec)
+        listed, is_color, size = self._list, self.param.is_color, new_size(self.spec)
 
         def read(index: int) -> Sample:
             pixels = image_pixels(listed.read(index), is_color, size)
@@ -117,7 +115,7 @@ class ImageData(StoredImages):
         return _loader(self, read, len(listed), self.param.shuffle)
 
     def check_labels(self, classes: int, ignored: int | None) -> None:
-        listed = self._list()
+        listed = self._list
         self.check(listed.has_labels, f"{listed.path} has no labels to learn from.")
         check_labels(listed.labels, classes, ignored, listed.place)
 

@@ -30,8 +30,7 @@ class Transform:
             raise ModelError("give either mean_file or mean_value, not both.")
         values = np.array(param.mean_value or [0], np.float32).reshape(-1, 1, 1)
         file = param.mean_file and locate(param.mean_file, model_path).absolute()
-        # Read late, since a net is often run without the files that it was trained on. On Python
-        # 3.11 a cached_property would hold a lock meanwhile, which a fork leaves locked.
+        # Read late, since a net is often run without the files that it was trained on.
         self._mean = functools.cache(lambda: read_mean(file) if file else values)
 
     def __call__(

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Hashable, Mapping
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from hybridnet.blob import Blob
 from hybridnet.device import CPU, backend_module
 from hybridnet.errors import ShapeError, UnknownNameError
 from hybridnet.graph import Value
-from hybridnet.host_memory import Array, Memory, aligned_empty
+from hybridnet.host_memory import Array, Memory, aligned_empty, aligned_zeros
 from hybridnet.layers import HostLayer
 from hybridnet.layers.fillers import pass_generator
 from hybridnet.net.engine import Engine
@@ -76,7 +75,7 @@ def run_on_arrays(
 
     def memory(name: Hashable, value: Value) -> Memory:
         if not isinstance(name, str):  # A layer's state starts from zeros.
-            return draw_seed(pass_generator()) if value is SEED else np.zeros(value.shape, "f")
+            return draw_seed(pass_generator()) if value is SEED else aligned_zeros(value.size)
         x = memories[name]
         return x.storage.read(engine.target.device, x.size) if isinstance(x, Tensor) else x
 

@@ -11,6 +11,7 @@ import pytest
 
 import hybridnet as hn
 from hybridnet import limits
+from hybridnet.cpu import packing
 from hybridnet.formats import schema
 from tests.fuzz import growth
 from tests.fuzz.worker import cap_memory
@@ -230,3 +231,22 @@ def test_a_net_may_be_deeper_than_pythons_stack(tmp_path):
     net = hn.Net(growth.onnx_chain(tmp_path, sys.getrecursionlimit() + 8), hn.TRAIN)
     (y,) = net.forward().values()
     assert y.shape == (1, 4, 4, 4)
+
+
+def test_a_proposal_on_an_empty_map_gives_no_rows():
+    spec = hn.NetSpec()
+    shapes = [{"dim": dim} for dim in ([1, 18, 0, 5], [1, 36, 0, 5], [1, 3])]
+    spec.scores, spec.offsets, spec.info = hn.layers.Input(shape=shapes, ntop=3)
+    spec.rois = hn.layers.Proposal(spec.scores, spec.offsets, spec.info)
+    assert hn.Net(spec.to_proto()).forward()["rois"].shape == (0, 5)
+
+
+def test_the_gradient_of_a_very_wide_dense_layer_takes_few_steps(monkeypatch):
+    spec = hn.NetSpec()
+    spec.x = hn.layers.Input(shape={"dim": [2, 400_001]})
+    spec.y = hn.layers.InnerProduct(spec.x, num_output=2, weight_filler={"type": "gaussian"})
+    (definition := spec.to_proto()).force_backward = True
+    (net := hn.Net(definition)).forward()
+    monkeypatch.setattr(packing, "copy_steps", None)  # Or there would be two for each panel.
+    dx = net.backward(y=np.eye(2, dtype="f"))["x"]
+    np.testing.assert_array_equal(dx, net.params["y"][0].data)
