@@ -124,7 +124,7 @@ cdef void work_through(Run* run, Py_ssize_t me, Py_ssize_t team) noexcept nogil:
             continue
         if step.waits and team > 1:
             wait_until(&run.items_done, items_so_far - step.items, run.patience)
-        if run.started and me == 0:
+        if run.started and me == 0 and (index > 0 or team == 1):
             run.started[index] = openmp.omp_get_wtime()
         for i in range(MAX_OPERANDS):
             operands[i] = run.slots[step.slots[i]] + step.offsets[i] if step.slots[i] >= 0 else NULL

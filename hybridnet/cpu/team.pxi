@@ -138,6 +138,8 @@ cdef int run_with_team(Run* run) except -1:
     run.patience = PATIENCE if threads_at_work <= team.cores else CROWDED_PATIENCE
     run.items_done = run.helpers_gone = 0
     with nogil:
+        if run.started:  # A helper may do the whole first step before the caller gets to it.
+            run.started[0] = openmp.omp_get_wtime()
         for i in range(1, run.threads):
             team.seats[i].run, team.seats[i].patience = run, run.patience
             tell(&team.seats[i], OFFERED)
