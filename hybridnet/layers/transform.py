@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybridnet.errors import ModelError, ShapeError
+from hybridnet.forks import Cached
 from hybridnet.formats import schema
 from hybridnet.formats.image_list import locate
 from hybridnet.formats.mean import read_mean
@@ -28,10 +28,15 @@ class Transform:
         self._is_training = spec.phase == schema.TRAIN
         if param.mean_file and param.mean_value:
             raise ModelError("give either mean_file or mean_value, not both.")
-        values = np.array(param.mean_value or [0], np.float32).reshape(-1, 1, 1)
-        file = param.mean_file and locate(param.mean_file, model_path).absolute()
-        # Read late, since a net is often run without the files that it was trained on.
-        self._mean = functools.cache(lambda: read_mean(file) if file else values)
+        self._mean_values = list(param.mean_value) or [0]
+        self._mean_file = param.mean_file and locate(param.mean_file, model_path).absolute()
+
+    @Cached
+    def _mean(self) -> Array:
+        """Read late, since a net is often run without the files that it was trained on."""
+        if self._mean_file:
+            return read_mean(self._mean_file)
+        return np.array(self._mean_values, np.float32).reshape(-1, 1, 1)
 
     def __call__(
         self,
@@ -46,7 +51,7 @@ class Transform:
         first_name, first_pixels = images[0]
         batch = np.empty((len(images), *self._result_shape(first_name, first_pixels)), np.float32)
         cast(np.random.PCG64, random.bit_generator).advance(_DRAWS * first)
-        draws, mean = random.random((len(images), _DRAWS)).tolist(), self._mean()
+        draws, mean = random.random((len(images), _DRAWS)).tolist(), self._mean
         for result, (name, pixels), (down, right, flip) in zip(batch, images, draws, strict=True):
             if self._result_shape(name, pixels) != result.shape:
                 raise ShapeError(
@@ -72,7 +77,7 @@ class Transform:
         shape = pixels.shape
         if len(shape) != 3 or not pixels.size:
             raise ShapeError(f"{name} has the shape {shape}, which is not an image's (C, H, W).")
-        if (mean := self._mean().shape) not in (shape, (shape[0], 1, 1), (1, 1, 1)):
+        if (mean := self._mean.shape) not in (shape, (shape[0], 1, 1), (1, 1, 1)):
             raise ShapeError(f"{name} is {shape}, which a mean of {mean} does not fit.")
         if self._crop > min(shape[1:]):
             raise ShapeError(f"{name} is {shape}, too small for a crop_size of {self._crop}.")

@@ -46,10 +46,10 @@ class Plan:
     ) -> None:
         self.target = target
         backend, for_constants = backend_for(target.device), inputs is None
-        graph = Graph(outputs)
+        graph = Graph(outputs, constants_too=for_constants)
         if not for_constants:
             graph = in_chains(backend.arrange(optimise(graph), target))
-        if for_constants or takes_weights:
+        if takes_weights:
             graph = Graph(graph.outputs, constants_too=True)
         outputs = rebuild(graph.order, graph.outputs, lambda _, x: backend.select(x, target))
         self.weights: list[Value] = []

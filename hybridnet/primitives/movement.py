@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +19,7 @@ Margins = tuple[tuple[int, int], ...]
 
 @functools.lru_cache(1024)
 def dense_strides(shape: Shape) -> Strides:
-    return tuple(itertools.accumulate(shape[:0:-1], operator.mul, initial=1))[::-1][: len(shape)]
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _reshaped(x: Shape, *, shape: Shape) -> Shape:
