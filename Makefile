@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := setup.py hybridnet/_core.pyx $(wildcard hybridnet/cpu/*.pxi hybridnet/cpu/*.h) \
+KERNELS := setup.py hybridnet/_core.pyx hybridnet/graph.py hybridnet/graph.pxd \
+	$(wildcard hybridnet/cpu/*.pxi hybridnet/cpu/*.h) \
 	$(addprefix hybridnet/capi/,hybridnet.h loader.c _bridge.pyx)
 
 .PHONY: demo test fuzz lint bench gpu-compile gpu-check arm-check install-check build clean

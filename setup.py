@@ -1,4 +1,4 @@
-"""Builds the kernels, once for each instruction set of the target, and the C library."""
+"""Builds the kernels, once for each instruction set of the target; the graph; the C library."""
 
 import os
 import re
@@ -69,6 +69,12 @@ def kernels(build: str, flags: list[str]) -> Extension:
         extra_compile_args=FLAGS + OPENMP_COMPILE + flags,
         extra_link_args=OPENMP_LINK + MODULE_LINK,
     )
+
+
+def compiled(module: str) -> Extension:
+    """For a module in plain Python, which the compiled one then hides."""
+    source = f"{module.replace('.', '/')}.py"
+    return Extension(module, [source], extra_compile_args=["-g0"], extra_link_args=MODULE_LINK)
 
 
 def forwarders(header: str) -> str:
@@ -148,7 +154,11 @@ class Build(build_ext):
 
 
 setup(
-    ext_modules=[*(kernels(build, flags) for build, flags in builds().items()), *c_interface()],
+    ext_modules=[
+        *(kernels(build, flags) for build, flags in builds().items()),
+        compiled("hybridnet.graph"),
+        *c_interface(),
+    ],
     cmdclass={"build_ext": Build},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -37,7 +37,6 @@ class _Planned(NamedTuple):
     constants: Any
     shape: Shape  # Of `out`.
     is_partial: bool
-    can_overwrite: frozenset[int]
 
 
 def device_for(tensors: Sequence[Tensor]) -> str:
@@ -85,7 +84,7 @@ def dispatch(
         tensor.storage.device = device
     if out is not None:
         for index, tensor in enumerate(operands):
-            if tensor.storage is not out.storage or index not in planned.can_overwrite:
+            if tensor.storage is not out.storage or index not in planned.plan.overwritable:
                 inputs[index] = apart(inputs[index], memory)
     planned.plan.run(inputs + numbers, [memory], planned.constants, _workspaces)
     result.storage.written()
@@ -107,8 +106,8 @@ def _leave_shortcut(core: ModuleType, planned: _Planned, *call: Any) -> None:
     global run
     shortcuts = _shortcuts(core)
     run, key = shortcuts.run, shortcuts.key_of(*call)
-    plan, constants, shape, _, can_overwrite = planned
-    if shortcuts.add(key, constants, shape, plan.sizes, can_overwrite):
+    plan, constants, shape, _ = planned
+    if shortcuts.add(key, constants, shape, plan.sizes, plan.overwritable):
         weakref.finalize(plan, shortcuts.discard, key)
 
 
@@ -126,13 +125,8 @@ def _plan(
     if isinstance(result, tuple):
         result, region = result
     plan = Plan(inputs, [result], Target(device, _threads_for(result)), region=region)
-    return _Planned(
-        plan,
-        Weights([], device).bound_to(plan),
-        result.shape if region is None else region.whole,
-        region is not None,
-        frozenset(filter(plan.can_overwrite, range(len(inputs)))),
-    )
+    shape = result.shape if region is None else region.whole
+    return _Planned(plan, Weights([], device).bound_to(plan), shape, region is not None)
 
 
 def _threads_for(result: Value) -> int:

@@ -1,16 +1,18 @@
-"""Recorded computations: ops, and the immutable graph of values that they make."""
+# cython: language_level=3, annotation_typing=False
+"""Recorded computations: ops, and the immutable graph of values that they make.
 
-import itertools
+Every new input size walks and rebuilds a graph many times, so Cython compiles this module as it
+stands. An edit takes effect after ``make build``.
+"""
+
 import math
-import os
-import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hybridnet.host_memory import Array
+from hybridnet.limits import AXES, DECLARED_VALUES
 from hybridnet.tensor import Shape, check_shape
 
 Strides = tuple[int, ...]
@@ -44,10 +46,13 @@ class Op:
         return self.name
 
 
-@dataclass(eq=False, slots=True, weakref_slot=True)
 class Value:
     """The result of an op, or a leaf. Equal expressions are the same object, so work is shared."""
 
+    __slots__ = (
+        *("__weakref__", "op", "operands", "attributes", "signature"),
+        *("shape", "size", "is_constant", "label"),
+    )
     op: Op | None
     operands: tuple[Any, ...]  # Each is a Value or None.
     attributes: Mapping[str, Any]
@@ -55,7 +60,7 @@ class Value:
     shape: Shape
     size: int
     is_constant: bool  # It depends on weights alone.
-    label: str = ""  # The layer that it comes from.
+    label: str  # The layer that it comes from.
 
     @property
     def source(self) -> Any:
@@ -68,20 +73,40 @@ class Value:
 
     def replace(self, *operands: "Value | None", **changes: Any) -> "Value":
         """Return the same op on other operands (if any are given) and attributes."""
-        assert self.op is not None
-        attributes = {**self.attributes, **changes} if changes else self.attributes
-        signature = frozenset(attributes.items()) if changes else self.signature
-        value = _record(self.op, operands or self.operands, attributes, signature, self)
-        value.label = value.label or self.label
-        return value
+        return _replaced(self, operands or self.operands, changes)
 
     def __repr__(self) -> str:
         return f"<{self.op or 'leaf'} {self.shape}>"
 
 
-_interned: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
-os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
+class _Entry(weakref.ref[Value]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+# A WeakValueDictionary would take longer than all else that a new value needs. Compiled code keeps
+# the GIL between a lookup and a change, so there is no lock.
+_interned: dict[Hashable, _Entry] = {}
+
+
+def _find(key: Hashable) -> Value | None:
+    entry = _interned.get(key)
+    return None if entry is None else entry()
+
+
+def _intern(key: Hashable, value: Value) -> Value:
+    """Of two threads that record one expression, the second takes the first's."""
+    entry = _Entry(value, _forget)
+    entry.key = key
+    if (first := _interned.setdefault(key, entry)()) is not None:
+        return first
+    _interned[key] = entry
+    return value
+
+
+def _forget(entry: _Entry) -> None:
+    if _interned.get(entry.key) is entry:
+        _interned.pop(entry.key, None)
 
 
 def _record(
@@ -93,43 +118,64 @@ def _record(
 ) -> Value:
     """Most rewrites change no shape, and then the ``model`` that they start from has the answer."""
     key = op, operands, signature
-    if (value := _interned.get(key)) is not None:
-        return value
-    shapes, is_constant = [], True
-    for x in operands:
-        shapes.append(x and x.shape)
-        is_constant &= x is None or x.is_constant
+    if (found := _find(key)) is not None:
+        return found
+    value, shapes = Value(), [x and x.shape for x in operands]
+    value.op, value.operands, value.label = op, operands, ""
+    value.attributes, value.signature = attributes, signature
+    value.is_constant = False not in [x and x.is_constant for x in operands]
     if model and model.signature is signature and shapes == [x and x.shape for x in model.operands]:
-        shape, size = model.shape, model.size
+        value.shape, value.size = model.shape, model.size
     else:
-        size = math.prod(shape := check_shape(op.shape(*shapes, **attributes)))
-    value = Value(op, operands, attributes, signature, shape, size, is_constant)
-    with _interning:  # Of two threads that record one expression, the second takes the first's.
-        return _interned.setdefault(key, value)
+        shape = op.shape(*shapes, **attributes)
+        value.size = _size_if_usual(shape)
+        value.shape = shape if value.size else check_shape(shape)
+        value.size = value.size or math.prod(value.shape)
+    return _intern(key, value)
+
+
+def _size_if_usual(shape: Any) -> int:
+    """Return 0 for any shape that `check_shape` might refuse or change."""
+    size = int(type(shape) is tuple and len(shape) <= AXES)
+    for side in shape:
+        size *= side if type(side) is int and side > 0 else 0
+    return size if size <= DECLARED_VALUES else 0
+
+
+def _replaced(old: Value, operands: tuple[Value | None, ...], changes: Any) -> Value:
+    assert old.op is not None
+    attributes = {**old.attributes, **changes} if changes else old.attributes
+    signature = frozenset(attributes.items()) if changes else old.signature
+    value = _record(old.op, operands, attributes, signature, old)
+    value.label = value.label or old.label
+    return value
 
 
 def leaf(source: Hashable, shape: Shape, *, constant: bool = False) -> Value:
     """Return the value that stands for an input or, if ``constant``, for a weight."""
     key = source, shape, constant
-    with _interning:
-        if (value := _interned.get(key)) is None:
-            value = Value(None, (), {"source": source}, None, shape, math.prod(shape), constant)
-            _interned[key] = value
-        return value
+    if (found := _find(key)) is not None:
+        return found
+    value = Value()
+    value.op, value.operands, value.label = None, (), ""
+    value.attributes, value.signature = {"source": source}, None
+    value.shape, value.size, value.is_constant = shape, math.prod(shape), constant
+    return _intern(key, value)
 
 
-def in_order(outputs: Iterable[Value], enter: Callable[[Value], bool] | None = None) -> list[Value]:
+def in_order(outputs: Iterable[Value], enter: Callable[[Value], bool] | None = None, seen: set[Value] | None = None) -> list[Value]:
     """Return the values that the outputs need, each after its operands.
 
-    A value that ``enter`` declines is listed, but its operands are not visited.
+    A value that ``enter`` declines is listed, but its operands are not visited. One that is
+    in ``seen`` is left out, and the others are added to it.
     """
     order: list[Value] = []
-    seen: set[Value | None] = {None}
+    seen = set() if seen is None else seen
     path: list[Value] = []  # Not recursive: nets can be thousands of ops deep.
     pending = [iter(outputs)]
     while pending:
         for value in pending[-1]:
-            if value not in seen:
+            if value is not None and value not in seen:
                 seen.add(value)
                 if enter is None or enter(value):
                     path.append(value)
@@ -147,9 +193,15 @@ def is_variable(value: Value) -> bool:
     return not value.is_constant
 
 
-def count_readers(order: Iterable[Value], outputs: Iterable[Value]) -> Counter[Value]:
+def count_readers(order: Iterable[Value], outputs: Iterable[Value]) -> dict[Value, int]:
     """Count each value's uses as an operand or as an output."""
-    return Counter(itertools.chain(outputs, *[value.operands for value in order]))
+    readers: dict[Value, int] = {}
+    for x in outputs:
+        readers[x] = readers.get(x, 0) + 1
+    for value in order:
+        for x in value.operands:
+            readers[x] = readers.get(x, 0) + 1
+    return readers
 
 
 IsPrivate = Callable[[Value], bool]
@@ -161,8 +213,8 @@ def rebuild(
     """Replace each value in turn by ``change(value, the same op on the replaced operands)``."""
     new: dict[Value, Value] = {}
     for old in order:
-        operands = tuple(map(new.get, old.operands, old.operands)) if new else old.operands
-        value = change(old, old if operands == old.operands else old.replace(*operands))
+        operands = tuple([new.get(x, x) for x in old.operands]) if new else old.operands
+        value = change(old, old if operands == old.operands else _replaced(old, operands, None))
         if value is not old:
             new[old], value.label = value, value.label or old.label
     return list(map(new.get, outputs, outputs))
@@ -195,7 +247,7 @@ class Graph:
         readers: dict[Value, int] = {}
 
         def is_private(operand: Value) -> bool:
-            return readers.get(operand, self.readers[operand] * operand.is_constant) <= 1
+            return readers.get(operand, self.readers.get(operand, 0) * operand.is_constant) <= 1
 
         def change(old: Value, value: Value) -> Value:
             if old.op is not None:

@@ -1,9 +1,12 @@
 """Running a function of ops through a plan, and by its NumPy definitions in float64."""
 
+from unittest import mock
+
 import numpy as np
 
 from hybridnet.graph import evaluate, leaf
 from hybridnet.plan import Plan, Target, Weights
+from hybridnet.plan.backend import backend_for
 from hybridnet.storage import empty_on
 from hybridnet.tensor import Tensor
 
@@ -53,11 +56,14 @@ class Planned:
         result = function(*self.leaves)
         self.outputs = result if isinstance(result, list) else [result]
         self.mutates = any(x.op and x.op.mutates for x in self.outputs)
-        self.plan = Plan(self.inputs, self.outputs, Target(device, threads, precision))
+        backend = backend_for(device)
+        with mock.patch.object(backend, "load", wraps=backend.load) as load:
+            self.plan = Plan(self.inputs, self.outputs, Target(device, threads, precision))
+        self.calls = load.call_args.args[0].calls
 
     @property
     def kernels(self):
-        return [call.value.op.name for call in self.plan._calls]
+        return [call.value.op.name for call in self.calls]
 
     def expected(self):
         values = {x: a.astype(np.float64) for x, a in zip(self.leaves, self.arrays, strict=True)}

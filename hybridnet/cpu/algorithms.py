@@ -13,6 +13,7 @@ from hybridnet.cpu.packing import Panels, packed, tile_width
 from hybridnet.cpu.quantised import narrow_at_source, narrow_direct, narrow_gemv, per_word_for
 from hybridnet.cpu.reduction import in_pairs, longest_sum, side_by_side
 from hybridnet.cpu.samples import by_sample
+from hybridnet.cpu.siblings import with_siblings_merged
 from hybridnet.cpu.steps import core
 from hybridnet.cpu.weight_gradient import in_tiles, is_weight_gradient
 from hybridnet.cpu.winograd import transformed, winograd
@@ -47,7 +48,7 @@ _FEW_INPUTS = 32  # With no more input channels than this, looking for zeros cos
 
 def arrange(graph: Graph, target: Target) -> Graph:
     graph = in_pairs(by_sample(graph, target))
-    graph = in_bands(graph.rewritten(absorb_activation), target)
+    graph = in_bands(with_siblings_merged(graph.rewritten(absorb_activation)), target)
     if target.precision == "fp32":
         return graph
     # Who can write narrow values shows only once the convolutions are chosen.
@@ -67,6 +68,8 @@ def select(value: Value, target: Target) -> Value:
         return as_line_sums(value, longest_sum)
     if value.op in (softmax, softmax_gradient, top_k):
         return side_by_side(value)
+    if value.op is permuted and value.operands[0].op is permuted:  # One came from `side_by_side`.
+        return permute(value.operands[0], value.attributes["order"])
     if value.op is resampled:
         return with_table(value)
     return value
@@ -91,7 +94,7 @@ def _select_conv(value: Value, flops: int, target: Target) -> Value:
 
     if inputs == 1 and groups > 1:
         return using(depthwise, repeat(x, 3, outputs // groups), permute(weights, (1, 2, 3, 0)))
-    if weights.is_constant and (merged := _merge_narrow_groups(value)) is not value:
+    if groups > 1 and weights.is_constant and (merged := _merge_narrow_groups(value)) is not value:
         return _select_conv(merged, flops, target)
     per_word = per_word_for(value, target.precision)
     if x.size == inputs and padded_for(value, x).shape == (1, 1, 1, inputs):

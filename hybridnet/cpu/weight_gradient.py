@@ -18,12 +18,14 @@ _MOST_CHANNELS = 256  # Of one part, so that its transformed tiles stay in cache
 
 
 def is_weight_gradient(value: Value) -> bool:
+    if value.shape[1:3] != (3, 3):
+        return False
     plain = {"stride": (1, 1), "dilation": (1, 1), "groups": 1, **UNBOUNDED}
     _, samples, *kernel = value.operands[1].shape
     fills_vectors = samples >= core().lanes // 2
     is_plain = plain.items() <= value.attributes.items() and len(value.inputs) == 2
     is_plain &= "formula" not in value.attributes  # It would apply to each part.
-    return is_plain and value.shape[1:3] == (3, 3) and min(kernel) > _TILE and fills_vectors
+    return is_plain and min(kernel) > _TILE and fills_vectors
 
 
 def in_tiles(value: Value) -> list[Value]:

@@ -17,6 +17,8 @@ from hybridnet.tensor import Shape
 
 
 class _Activation(GraphLayer):
+    ignores_sizes = True
+
     @abstractmethod
     def apply(self, x: Value) -> Value: ...
 

@@ -20,6 +20,7 @@ class Eltwise(GraphLayer):
 
     param_field = "eltwise_param"
     bottom_counts = SOME[1:]
+    ignores_sizes = True
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         given, param = len(self.param.coeff), self.param
@@ -62,6 +63,9 @@ class _Broadcasting(GraphLayer):
 
     bottom_counts = range(1, 3)
 
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.ignores_sizes = len(bottom) == self.param.axis == self.param.num_axes == 1
+
     def operand_shape(self, bottom: Sequence[Shape]) -> Shape:
         if len(bottom) == 2:
             return bottom[1]
@@ -82,6 +86,7 @@ class Scale(_Broadcasting):
     param_field = "scale_param"
 
     def setup(self, bottom: Sequence[Shape]) -> None:
+        super().setup(bottom)
         if len(bottom) == 1:
             self.add_weight(self.operand_shape(bottom), self.filler_or("filler", 1.0))
         if self.param.bias_term:
@@ -98,6 +103,7 @@ class Bias(_Broadcasting):
     param_field = "bias_param"
 
     def setup(self, bottom: Sequence[Shape]) -> None:
+        super().setup(bottom)
         if len(bottom) == 1:
             self.add_weight(self.operand_shape(bottom), self.param.filler)
 

@@ -34,6 +34,7 @@ class Convolution(_Weighted):
 
     param_field = "convolution_param"
     bottom_counts = top_counts = SOME
+    ignores_sizes = True
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param, shape = self.param, bottom[0]
@@ -82,6 +83,8 @@ class ConvolutionDepthwise(Convolution):
 @register_layer("Deconvolution")
 class Deconvolution(Convolution):
     """The transpose of Convolution: each input value stamps the filters onto the output."""
+
+    ignores_sizes = False
 
     def slide(self, x: Value) -> Value:
         return deconvolve_nd(x, self.weights[0], self.bias, self._window, self._groups)

@@ -20,6 +20,7 @@ class Split(GraphLayer):
 
     top_counts = SOME
     shares_memory, shares_diffs = True, False
+    ignores_sizes = True
 
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
         return [bottom[0]] * len(self.top_names)
@@ -80,6 +81,7 @@ class Concat(GraphLayer):
     """Joins blobs along an axis."""
 
     param_field = "concat_param"
+    ignores_sizes = True
     bottom_counts = SOME
 
     def setup(self, bottom: Sequence[Shape]) -> None:

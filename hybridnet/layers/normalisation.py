@@ -17,6 +17,7 @@ class LRN(GraphLayer):
     """Divides each value by a power of the mean square of its neighbours."""
 
     param_field = "lrn_param"
+    ignores_sizes = True
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         x, param, side = channels_last(bottom[0]), self.param, self.param.local_size
@@ -56,6 +57,7 @@ class Softmax(GraphLayer):
     """Turns scores along ``axis`` into probabilities."""
 
     param_field = "softmax_param"
+    ignores_sizes = True
 
     def forward(self, bottom: Sequence[Value]) -> Value:
         return softmax(bottom[0], axis=axis_of(bottom[0].shape, self.param.axis))

@@ -21,20 +21,16 @@ from hybridnet.primitives.movement import (
     reshape,
 )
 from hybridnet.primitives.patches import Window, windows
-from hybridnet.primitives.pooling import pool, pool_positions
+from hybridnet.primitives.pooling import Rounding, pool, pool_positions
 from hybridnet.primitives.reduction import mean_over, top_k
 from hybridnet.primitives.regions import roi_pool
 from hybridnet.rounding import ceil_div
 from hybridnet.tensor import Shape
 
 
-def _window(x: Value, kernel: Shape, stride: Shape, pads: Shape, rounds_up: bool) -> dict[str, Any]:
-    size = []
-    for length, side, step, margin in zip(x.shape[2:], kernel, stride, pads, strict=True):
-        last = (math.ceil if rounds_up else math.floor)((length + 2 * margin - side) / step)
-        # Caffe drops a window that starts past the input, but only if either axis has a pad.
-        size.append(last if any(pads) and last * step >= length + margin else last + 1)
-    return {"kernel": kernel, "stride": stride, "pad": 2 * pads, "size": tuple(size)}
+def _window(kernel: Shape, stride: Shape, pads: Shape, rounds_up: bool) -> dict[str, Any]:
+    size = Rounding.UP if rounds_up else Rounding.DOWN
+    return {"kernel": kernel, "stride": stride, "pad": 2 * pads, "size": size}
 
 
 class _Pooling(GraphLayer):
@@ -91,13 +87,14 @@ class Pooling(_Pooling):
         else:
             self._kernel = window_sizes(param, "kernel_size", 2, None)
             self.check_window(self._kernel, self._pad)
+            self.ignores_sizes = param.pool == param.MAX
 
     def forward(self, bottom: Sequence[Value]) -> list[Value]:
         x, param = bottom[0], self.param
         kernel = channels_last(x).shape[1:3]
         kernel = kernel if param.global_pooling else self._kernel
         rounds_up = param.ceil_mode and param.round_mode == param.CEIL
-        window = _window(x, kernel, self._stride, self._pad, rounds_up)
+        window = _window(kernel, self._stride, self._pad, rounds_up)
         tops = [self.pooled(x, window)]
         if len(self.top_names) == 2:
             tops.append(channels_first(pool_positions(channels_last(x), **window)))
@@ -118,7 +115,7 @@ class SPP(_Pooling):
             kernel = tuple(ceil_div(length, bins) for length in size)
             pads = tuple((side * bins - n + 1) // 2 for side, n in zip(kernel, size, strict=True))
             self.check_window(kernel, pads)
-            levels.append(self.pooled(x, _window(x, kernel, kernel, pads, True)))
+            levels.append(self.pooled(x, _window(kernel, kernel, pads, True)))
         if height == 1:
             return levels[0]
         return concat([reshape(y, (y.shape[0], math.prod(y.shape[1:]))) for y in levels], 1)

@@ -66,6 +66,7 @@ class BatchNorm(_WithStatistics):
 
     param_field = "batch_norm_param"
     fixed_blobs = slice(3)
+    ignores_sizes = True
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         channels = bottom[0][1:2] or (1,)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hybridnet.blob import Blob
 from hybridnet.collector import collector_paused
-from hybridnet.errors import ShapeError
+from hybridnet.errors import HybridnetError, ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
@@ -16,6 +16,7 @@ from hybridnet.net.flow import BackwardRoute, BackwardStage
 from hybridnet.net.route import Stage, route_between, route_to
 from hybridnet.net.runner import CACHED_PLANS, Runner
 from hybridnet.net.structure import Structure
+from hybridnet.net.template import Template
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Target, Weights
 from hybridnet.plan.calibration import Reaches
@@ -40,7 +41,8 @@ class Engine:
         self.route_to = cached(functools.partial(route_to, structure))
         self.backward_route = cached(functools.partial(BackwardRoute, structure))
         self.backward_trace = cached(functools.partial(BackwardTrace, structure))
-        self._trace = cached(functools.partial(_trace_stage, structure))
+        self._template = cached(functools.partial(_template, structure))
+        self._trace = cached(functools.partial(_trace_stage, structure, self._template))
 
     def weights(self) -> Weights:
         """Return a snapshot of the weights as they are now."""
@@ -53,6 +55,7 @@ class Engine:
             elif (new := old.refreshed()) is not old:
                 self.rerun = None  # It holds the old packed weights.
                 if new.shapes != old.shapes:
+                    self._template.cache_clear()
                     self._trace.cache_clear()
             self._weights = new
             return new
@@ -108,5 +111,23 @@ def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
     return hint
 
 
-def _trace_stage(structure: Structure, stage: Stage, shapes: tuple[Shape, ...]) -> Trace:
-    return record(structure, stage.layers, dict(zip(stage.given, shapes, strict=True)))
+def _template(structure: Structure, stage: Stage) -> Template | None:
+    """It has the declared shapes, so that no result depends on which sizes came before."""
+    if not all(isinstance(x, GraphLayer) and x.ignores_sizes for x in stage.layers):
+        return None
+    try:
+        return Template(record(structure, stage.layers, structure.declared_shapes))
+    except HybridnetError:  # A script has changed the shape of some weights.
+        return None
+
+
+def _trace_stage(
+    structure: Structure,
+    template_of: Callable[[Stage], Template | None],
+    stage: Stage,
+    shapes: tuple[Shape, ...],
+) -> Trace:
+    given = dict(zip(stage.given, shapes, strict=True))
+    is_new = not given.items() <= structure.declared_shapes.items()
+    template = template_of(stage) if is_new else None
+    return (template and template.resized(given)) or record(structure, stage.layers, given)

@@ -29,7 +29,6 @@ from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.lookalikes import is_onnx
 from hybridnet.formats.prototxt import Definition, read_definition
 from hybridnet.host_memory import Array, Version
-from hybridnet.layers import Layer
 from hybridnet.layers.python import PythonLayer
 from hybridnet.layers.sources import MemoryData
 from hybridnet.net import debug_info
@@ -42,7 +41,7 @@ from hybridnet.net.live import LiveBlobs
 from hybridnet.net.live_diffs import LiveDiffs
 from hybridnet.net.parameters import Parameters
 from hybridnet.net.rerun import rerun_of
-from hybridnet.net.route import Route
+from hybridnet.net.route import Route, Stage
 from hybridnet.net.structure import Place, Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import StepTime, Target
@@ -183,7 +182,7 @@ class Net:
             engine = self._current_engine()
             route = engine.route_between(start, end, _names(blobs))
             self._parameters.check_filled(route.layers)
-            self._live.run(engine, route, self._checked(inputs, route.layers))
+            self._live.run(engine, route, self._checked(inputs, route))
             if self._has_debug_info and not self._is_training:
                 debug_info.log_forward(self._structure, route.layers)
             return {name: self._live.blobs[name].data for name in route.outputs}
@@ -311,7 +310,7 @@ class Net:
     def reshape(self) -> None:
         """Give every blob the shape that follows from those of the inputs."""
         with self._pass_lock:
-            self._live.reshape()
+            self._live.reshape(self._current_engine())
 
     def shapes(self, inputs: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
         """Return the shape that each blob would have for these shapes of the inputs."""
@@ -434,18 +433,17 @@ class Net:
     def _feed_shapes(self) -> dict[str, Shape]:
         return {name: self._live.blobs[name].shape for name in self._structure.feeds}
 
-    def _checked(
-        self, inputs: Mapping[str, ArrayLike], layers: Sequence[Layer]
-    ) -> dict[str, Array | Tensor]:
+    def _checked(self, inputs: Mapping[str, ArrayLike], route: Route) -> dict[str, Array | Tensor]:
         """Return arrays for the input blobs, once it is sure that the layers can take them."""
         blobs, arrays = self._live.blobs, {}
         for name, values in inputs.items():
             if name not in self._structure.inputs:
                 raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
             arrays[name] = _fitted(values, blobs[name].shape)
-        if any(array.shape != blobs[name].shape for name, array in arrays.items()):
+        is_one_stage = len(route.steps) == 1 and isinstance(route.steps[0], Stage)  # It is traced first.
+        if not is_one_stage and any(x.shape != blobs[name].shape for name, x in arrays.items()):
             shapes = {name: arrays.get(name, x).shape for name, x in blobs.items()}
-            foreseeable = itertools.takewhile(lambda x: not isinstance(x, PythonLayer), layers)
+            foreseeable = itertools.takewhile(lambda x: not isinstance(x, PythonLayer), route.layers)
             record(self._structure, foreseeable, shapes)
         return arrays
 

@@ -8,9 +8,9 @@ from hybridnet.host_memory import Array
 from hybridnet.layers import HostLayer, Layer
 from hybridnet.layers.fillers import pass_generator
 from hybridnet.net.backward_trace import Origin
-from hybridnet.net.engine import Engine, record
+from hybridnet.net.engine import Engine
 from hybridnet.net.promises import Pass, Promises
-from hybridnet.net.route import Route, Stage, runs_of
+from hybridnet.net.route import Route, Stage
 from hybridnet.net.structure import Structure
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Weights
@@ -35,10 +35,11 @@ class LiveBlobs:
     def run(self, engine: Engine, route: Route, inputs: Mapping[str, Array | Tensor]) -> None:
         """Copy the arrays into the blobs of those names, and run the route's layers."""
         weights, first = engine.weights(), next(iter(route.steps), None)
-        if inputs and isinstance(first, Stage) and first in self._promises:
+        if inputs and isinstance(first, Stage):
             # Once the stage is sure to run, its old inputs need not be preserved.
             engine.trace(first, [inputs.get(name, self.blobs[name]).shape for name in first.given])
-            self._promises[first].forget()
+            if first in self._promises:
+                self._promises[first].forget()
         for name, array in inputs.items():
             self.blobs[name].overwrite(array)
         for step in route.steps:
@@ -50,17 +51,14 @@ class LiveBlobs:
             else:
                 self._run_stage(engine, step, weights)
 
-    def reshape(self) -> None:
+    def reshape(self, engine: Engine) -> None:
         structure = self._structure
-        for run in runs_of(structure.layers):
-            if isinstance(layer := run[0], HostLayer):
-                with structure.blaming(layer.spec):
-                    layer.reshape(
-                        *map(structure.blobs_named, (layer.bottom_names, layer.top_names))
-                    )
+        for step in engine.route_between(None, None, ()).steps:
+            if isinstance(step, HostLayer):
+                with structure.blaming(step.spec):
+                    step.reshape(*map(structure.blobs_named, (step.bottom_names, step.top_names)))
                 continue
-            given = {name: blob.shape for name, blob in self.blobs.items()}
-            for name, shape in record(structure, run, given).shapes.items():
+            for name, shape in self._trace(engine, step).shapes.items():
                 self.blobs[name].resize(shape)
 
     def last_run_of(self, layer: Layer, engine: Engine) -> Promises:

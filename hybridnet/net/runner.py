@@ -56,7 +56,7 @@ def _plan(
     trace: Recording,
     wanted: tuple[Hashable, ...],
 ) -> Plan:
-    outputs = list(map(trace.value_of, wanted))
+    outputs = trace.to_plan(wanted)
     if target.precision == "int8" and isinstance(trace, Trace):  # Gradients stay float32.
         outputs = with_reaches(outputs, reaches)
     return Plan(list(trace.inputs.values()), outputs, target, takes_weights=is_training)

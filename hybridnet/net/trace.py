@@ -20,14 +20,17 @@ class Recording:
     def value_of(self, wanted: Hashable) -> Value:
         return wanted if isinstance(wanted, Value) else self.values[wanted]
 
+    def to_plan(self, wanted: tuple[Hashable, ...]) -> list[Value]:
+        """Return values that equal the wanted ones."""
+        return list(map(self.value_of, wanted))
+
     def _held_by(self, memory: Hashable, shape: Shape) -> Value:
         value = self.values.get(memory) or self.inputs.setdefault(memory, leaf(memory, shape))
         return reshape(value, shape)
 
     def _claim(self, values: list[Value], label: str) -> list[Value]:
         """Label, and return, all that the values need and no earlier ones did."""
-        new = [x for x in in_order(values, lambda x: x not in self._seen) if x not in self._seen]
-        self._seen.update(new)
+        new = in_order(values, seen=self._seen)
         for value in new:
             value.label = label or value.label
         return new
@@ -38,7 +41,8 @@ class Trace(Recording):
 
     def __init__(self, memory_of: Mapping[str, str], given: Mapping[str, Shape]) -> None:
         super().__init__()
-        self._memory_of, self._given = memory_of, given
+        self.memory_of, self._given = memory_of, given
+        self.tops: dict[str, Value] = {}
         self.shapes: dict[str, Shape] = {}  # Of each top.
         self.operands: dict[Layer, list[Value]] = {}  # Each graph layer's bottoms and state.
         self.state: list[Hashable] = []  # The memories that carry over from pass to pass.
@@ -65,11 +69,11 @@ class Trace(Recording):
         if SEED in new:
             self.inputs[SEED.source] = SEED
         for name, value in zip(layer.top_names, results, strict=False):
-            self.shapes[name] = value.shape
+            self.tops[name], self.shapes[name] = value, value.shape
             if not layer.shares_memory:
-                self.values[self._memory_of[name]] = value
+                self.values[self.memory_of[name]] = value
         return new
 
     def read(self, name: str) -> Value:
         shape = self.shapes[name] if name in self.shapes else self._given[name]
-        return self._held_by(self._memory_of[name], shape)
+        return self._held_by(self.memory_of[name], shape)

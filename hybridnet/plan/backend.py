@@ -35,17 +35,18 @@ class Workspaces:
         try:
             workspace = self._idle.setdefault(device, []).pop()
         except IndexError:
-            return empty_on(device, size)
-        room = workspace.size
-        self._wasteful_uses = self._wasteful_uses + 1 if is_wasteful(room, size) else 0
-        if room < size:
-            # Inputs that have grown will grow again, and the host's pages cost nothing until used.
-            doubled = min(2 * room, _MOST_DOUBLED) if device == CPU else 0
-            return empty_on(device, max(size, doubled))
-        return empty_on(device, size) if self._wasteful_uses > _MOST_WASTEFUL_USES else workspace
+            return _with_room_to_grow(device, size)
+        self._wasteful_uses = self._wasteful_uses + 1 if is_wasteful(workspace.size, size) else 0
+        suits = size <= workspace.size and self._wasteful_uses <= _MOST_WASTEFUL_USES
+        return workspace if suits else _with_room_to_grow(device, size)
 
     def give_back(self, device: str, workspace: Memory) -> None:
         self._idle[device].append(workspace)
+
+
+def _with_room_to_grow(device: str, size: int) -> Memory:
+    """The next input may be a little larger, and the host's pages cost nothing until used."""
+    return empty_on(device, max(size, min(2 * size, _MOST_DOUBLED)) if device == CPU else size)
 
 
 class Executable(Protocol):

@@ -65,8 +65,18 @@ class Plan:
         schedule = Schedule(inputs, outputs, not for_constants, region)
         self.constants = schedule.constants
         self.sizes = schedule.slot_sizes  # Of each input, and then of each output.
-        self._calls = schedule.calls
+        # The inputs where the one output may start.
+        self.overwritable = schedule.overwritable() if len(outputs) == 1 else frozenset[int]()
         self.executable = backend.load(schedule, target)
+        # The schedule is let go: in a cache of plans, its objects would keep the collector busy.
+        self._steps: list[StepTime] = []
+        self._special: dict[int, Value] = {}  # The calls that may refuse, or that have a body.
+        for index, (value, _, _, label) in enumerate(schedule.calls):
+            op = value.op
+            assert op is not None
+            self._steps.append(StepTime(label, op.name, 0, op.flops(value) if op.flops else 0))
+            if op.refusal or "body" in value.attributes:
+                self._special[index] = value
         self._deriving: tuple[tuple[Value, ...], Plan] | None = None
 
     def deriving(self, constants: tuple[Value, ...]) -> "Plan":
@@ -75,21 +85,6 @@ class Plan:
             # It is kept because training changes the same ones every time.
             self._deriving = constants, Plan(None, constants, self.target)
         return self._deriving[1]
-
-    def can_overwrite(self, index: int) -> bool:
-        """Whether the one output may start where that input does: no value is read too late."""
-        is_written = False
-        for value, out, operands, _ in self._calls:
-            assert value.op is not None
-            writes = out.buffer.slot == 1 + len(self.inputs)
-            for position, view in enumerate(operands):
-                if view is not None and view.buffer.slot == 1 + index:
-                    keeps_pace = value.op.elementwise or position == value.op.overwrites
-                    is_in_place = keeps_pace and view._replace(buffer=out.buffer) == out
-                    if is_written or (writes and not is_in_place):
-                        return False
-            is_written |= writes
-        return True
 
     def bind(self, constants: Sequence[Memory]) -> Any:
         return self.executable.bind(constants)
@@ -104,7 +99,7 @@ class Plan:
     ) -> None:
         """Run on contiguous float32 arrays of the planned sizes.
 
-        No output overlaps an input, except as `can_overwrite` allows. A plan for a GPU also takes
+        No output overlaps an input, except as ``overwritable`` allows. A plan for a GPU also takes
         host arrays, and copies them up or down.
         """
         for array, size in zip((*inputs, *outputs), self.sizes, strict=False):
@@ -113,7 +108,7 @@ class Plan:
         seconds = None if times is None else np.zeros(self._call_count())
         refused = self.executable.run(inputs, outputs, constants, workspaces, seconds)
         if refused is not None:
-            value, _, _, label = self._calls[refused.call]
+            value, label = self._special[refused.call], self._steps[refused.call].layer
             assert value.op is not None and value.op.refusal is not None
             complaint = value.op.refusal(value, refused.culprit)
             raise ShapeError(f"layer {label!r}: {complaint}" if label else complaint)
@@ -121,17 +116,16 @@ class Plan:
             times += self._step_times(seconds)
 
     def _call_count(self) -> int:
-        bodies = filter(None, (call.value.attributes.get("body") for call in self._calls))
-        return len(self._calls) + sum(len(body._calls) for body in bodies)
+        bodies = filter(None, (value.attributes.get("body") for value in self._special.values()))
+        return len(self._steps) + sum(len(body._steps) for body in bodies)
 
     def _step_times(self, seconds: Array) -> Iterator[StepTime]:
-        for (value, _, _, label), duration in zip(self._calls, seconds.tolist(), strict=False):
-            assert value.op is not None
-            if (body := value.attributes.get("body")) is None:
-                flops = value.op.flops(value) if value.op.flops else 0
-                yield StepTime(label, value.op.name, duration, flops)
+        for index, (step, duration) in enumerate(zip(self._steps, seconds.tolist(), strict=False)):
+            value = self._special.get(index)
+            if value is None or (body := value.attributes.get("body")) is None:
+                yield step._replace(seconds=duration)
                 continue
             # A plan for each sample: its steps share the time as they did for one of them.
-            shares = seconds[len(self._calls) :] + 1e-12
-            for step in body._step_times(shares * duration / shares.sum()):
-                yield step._replace(flops=step.flops * value.shape[0])
+            shares = seconds[len(self._steps) :] + 1e-12
+            for inner in body._step_times(shares * duration / shares.sum()):
+                yield inner._replace(flops=inner.flops * value.shape[0])

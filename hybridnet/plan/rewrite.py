@@ -13,15 +13,15 @@ from hybridnet.primitives.movement import joined, sliced
 
 
 def optimise(graph: Graph) -> Graph:
-    for rule in (
-        sink_permutation,
-        unpool_in_planes,
-        absorb_into_sum,
-        _fuse,
-        _rejoin,
-        _split_off_subsampling,
-        _hoist_subsampling,
-    ):
+    graph = fused(graph)
+    for rule in (_rejoin, _split_off_subsampling, _hoist_subsampling):
+        graph = graph.rewritten(rule)
+    return graph
+
+
+def fused(graph: Graph) -> Graph:
+    """The first part of `optimise`. It puts no sizes into ops that had none."""
+    for rule in (sink_permutation, unpool_in_planes, absorb_into_sum, _fuse):
         graph = graph.rewritten(rule)
     return graph
 

@@ -50,6 +50,22 @@ class Schedule:
                 self._call(copied(value), result, [view], labels.get(value, ""))
         self.arena_size = allocate(self.calls)
 
+    def overwritable(self) -> frozenset[int]:
+        """Return the inputs where the one output may start: none of their values is read late."""
+        *slots, result = range(1, 1 + len(self.slot_sizes))
+        safe, is_written = set(slots), False
+        for value, out, operands, _ in self.calls:
+            if not (writes := out.buffer.slot == result) and not is_written:
+                continue
+            assert value.op is not None
+            for position, view in enumerate(operands):
+                if view is not None and view.buffer.slot in safe:
+                    keeps_pace = value.op.elementwise or position == value.op.overwrites
+                    if is_written or not (keeps_pace and view._replace(buffer=out.buffer) == out):
+                        safe.remove(view.buffer.slot)
+            is_written |= writes
+        return frozenset(slot - 1 for slot in safe)
+
     def _find_destinations(
         self, computed: list[Value], outputs: Sequence[Value], results: list[View]
     ) -> dict[Value, View]:
@@ -95,6 +111,8 @@ class Schedule:
     def _operand(self, x: Value, reader: Value, index: int, label: str) -> View:
         assert reader.op is not None
         view = self._views[x]
+        if view.strides == dense_strides(view.shape):
+            return view
         if reader.op.reads_strided or (reader.op.elementwise and _has_rows(view, reader.shape)):
             return view
         if (
@@ -111,8 +129,6 @@ class Schedule:
 
     def _dense(self, value: Value, label: str) -> View:
         view = self._views[value]
-        if view.strides == dense_strides(view.shape):
-            return view
         if view.is_dense:
             return view._replace(strides=dense_strides(view.shape))
         if value not in self._dense_copies:

@@ -67,20 +67,26 @@ def _convolved(
 
 @functools.lru_cache(256)  # Each rewrite of a convolution asks again.
 def _slid(x: Shape, weights: Shape, stride: Pair, pad: Pads, dilation: Pair, groups: int) -> Shape:
-    require(len(x) == len(weights) == 4, f"cannot convolve {x} with weights {weights}.")
+    if not len(x) == len(weights) == 4:
+        raise ShapeError(f"cannot convolve {x} with weights {weights}.")
+    height, width = _reach(weights, stride, pad, dilation, groups)
+    if x[3] != (expected := weights[1] * groups):
+        raise ShapeError(f"the input has {x[3]} channels, but the weights take {expected}.")
+    check_span(x[1:3], weights[2:], stride, pad, dilation)
+    room = x[1] + pad[0] + pad[2] - height, x[2] + pad[1] + pad[3] - width
+    if min(room) < 0:
+        raise ShapeError(
+            f"the input is {x[1]}x{x[2]}, too small for a kernel that spans {height}x{width}."
+        )
+    return (x[0], room[0] // stride[0] + 1, room[1] // stride[1] + 1, weights[0])
+
+
+@functools.lru_cache(256)
+def _reach(weights: Shape, stride: Pair, pad: Pads, dilation: Pair, groups: int) -> Shape:
     require(min(*stride, *dilation, *weights, groups) > 0, "sizes and strides must be positive.")
     require(min(pad) >= 0, f"the padding {pad} is negative.")
     require(weights[0] % groups == 0, f"{weights[0]} outputs do not split into {groups} groups.")
-    expected = weights[1] * groups
-    require(x[3] == expected, f"the input has {x[3]} channels, but the weights take {expected}.")
-    reach = [(weights[2 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
-    check_span(x[1:3], weights[2:], stride, pad, dilation)
-    room = [x[1 + i] + pad[i] + pad[2 + i] - reach[i] for i in (0, 1)]
-    require(
-        min(room) >= 0,
-        f"the input is {x[1]}x{x[2]}, too small for a kernel that spans {reach[0]}x{reach[1]}.",
-    )
-    return (x[0], room[0] // stride[0] + 1, room[1] // stride[1] + 1, weights[0])
+    return tuple((weights[2 + i] - 1) * dilation[i] + 1 for i in (0, 1))
 
 
 def _windows(x: Array, kernel: Shape, stride: Pair, pad: Pads, dilation: Pair) -> Array:

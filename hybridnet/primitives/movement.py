@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,11 +20,12 @@ Margins = tuple[tuple[int, int], ...]
 
 @functools.lru_cache(1024)
 def dense_strides(shape: Shape) -> Strides:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return (*itertools.accumulate(shape[::-1], operator.mul, initial=1),)[-2::-1]
 
 
 def _reshaped(x: Shape, *, shape: Shape) -> Shape:
-    require(math.prod(x) == math.prod(shape), f"cannot reshape {x} to {shape}.")
+    if math.prod(x) != math.prod(shape):
+        raise ShapeError(f"cannot reshape {x} to {shape}.")
     return shape
 
 
@@ -42,7 +44,7 @@ def _permuted(x: Shape, *, order: Shape) -> Shape:
 
 @op(
     _permuted,
-    view=lambda x, strides, order: (0, tuple(strides[axis] for axis in order)),
+    view=lambda x, strides, order: (0, tuple(map(strides.__getitem__, order))),
     reads_strided=True,
 )
 def permuted(x: Array, *, order: Shape) -> Array:
@@ -50,16 +52,15 @@ def permuted(x: Array, *, order: Shape) -> Array:
 
 
 def _sliced(x: Shape, *, ranges: Ranges) -> Shape:
-    inside = all(
-        r.start >= 0 and r.step > 0 and r.stop <= n for r, n in zip(ranges, x, strict=True)
-    )
-    require(inside, f"{ranges} reaches outside {x}.")
+    for indices, size in zip(ranges, x, strict=True):
+        if indices.start < 0 or indices.step <= 0 or indices.stop > size:
+            raise ShapeError(f"{ranges} reaches outside {x}.")
     return tuple(map(len, ranges))
 
 
 def _slice_view(x: Shape, strides: Strides, *, ranges: Ranges) -> tuple[int, Strides]:
-    pairs = list(zip(ranges, strides, strict=True))
-    return sum(r.start * stride for r, stride in pairs), tuple(r.step * s for r, s in pairs)
+    starts, steps = [r.start for r in ranges], [r.step for r in ranges]
+    return sum(map(operator.mul, starts, strides)), tuple(map(operator.mul, steps, strides))
 
 
 @op(_sliced, view=_slice_view, reads_strided=True)
@@ -113,7 +114,8 @@ def padded(x: Array, *, margins: Margins) -> Array:
 
 def _joined(*parts: Shape, axis: int) -> Shape:
     rests = {(len(part), part[:axis], part[axis + 1 :]) for part in parts}
-    require(len(rests) == 1, f"cannot join {', '.join(map(str, parts))} along axis {axis}.")
+    if len(rests) != 1:
+        raise ShapeError(f"cannot join {', '.join(map(str, parts))} along axis {axis}.")
     return resized(parts[0], axis, sum(part[axis] for part in parts))
 
 
@@ -160,7 +162,7 @@ def unpermute(x: Value, order: Sequence[int]) -> Value:
 def take(x: Value, ranges: dict[int, range]) -> Value:
     """Keep a range of each given axis."""
     whole = tuple(map(range, x.shape))
-    wanted = tuple(ranges.get(axis, every) for axis, every in enumerate(whole))
+    wanted = tuple(map(ranges.get, range(len(whole)), whole))
     return x if wanted == whole else sliced(x, ranges=wanted)
 
 
@@ -221,7 +223,8 @@ def _copied_along(x: Value, axis: int, old: Shape, new: Shape) -> Value:
 
 
 def channels_last(x: Value) -> Value:
-    require(len(x.shape) == 4, f"expected (batch, channels, height, width), not {x.shape}.")
+    if len(x.shape) != 4:
+        raise ShapeError(f"expected (batch, channels, height, width), not {x.shape}.")
     return permute(x, (0, 2, 3, 1))
 
 

@@ -1,35 +1,61 @@
 """Pooling over sliding windows, on channels-last images."""
 
+import enum
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from hybridnet.errors import ShapeError
 from hybridnet.host_memory import Array
 from hybridnet.primitives.convolution import Pads, Pair
 from hybridnet.primitives.declaring import EXACT_UP_TO, check_span, op, require
+from hybridnet.rounding import ceil_div
 from hybridnet.tensor import Shape
 
 LOWEST = np.finfo(np.float32).min
 Area = tuple[slice, slice]
 
 
-def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Pair, **_: bool) -> Shape:
-    require(len(x) == 4, f"cannot pool {x}.")
+class Rounding(enum.Enum):
+    """In place of a ``size``: as many windows as fit, or one more to cover what is left over."""
+
+    DOWN = enum.auto()
+    UP = enum.auto()
+
+
+Size = Pair | Rounding
+
+
+def _counts(x: Shape, kernel: Pair, stride: Pair, pad: Pads, size: Size) -> Shape:
+    if not isinstance(size, Rounding):
+        return size
+    counts = []
+    for i, length in enumerate(x[1:3]):
+        room = length + pad[i] + pad[2 + i] - kernel[i]
+        last = ceil_div(room, stride[i]) if size is Rounding.UP else room // stride[i]
+        # Caffe drops a window that starts past the input, but only if either axis has a pad.
+        counts.append(last if any(pad) and last * stride[i] >= length + pad[i] else last + 1)
+    return tuple(counts)
+
+
+def _pooled(x: Shape, *, kernel: Pair, stride: Pair, pad: Pads, size: Size, **_: bool) -> Shape:
+    if len(x) != 4:
+        raise ShapeError(f"cannot pool {x}.")
     require(min(*kernel, *stride) > 0 and min(pad) >= 0, "sizes and strides must be positive.")
-    require(
-        min(size) > 0,
-        f"the input is {x[1]}x{x[2]}, too small for a window of {kernel[0]}x{kernel[1]}.",
-    )
+    if min(counts := _counts(x, kernel, stride, pad, size)) <= 0:
+        raise ShapeError(
+            f"the input is {x[1]}x{x[2]}, too small for a window of {kernel[0]}x{kernel[1]}."
+        )
     check_span(x[1:3], kernel, stride, pad, (1, 1))
-    return (x[0], *size, x[3])
+    return (x[0], *counts, x[3])
 
 
 def _windows(
-    x: Shape, kernel: Pair, stride: Pair, pad: Pads, size: Shape
+    x: Shape, kernel: Pair, stride: Pair, pad: Pads, size: Size
 ) -> Iterator[tuple[Pair, Area, int]]:
     """Yield each window's place, its pixels, and its cells: padding counts, overhang does not."""
-    for row, column in np.ndindex(size):
+    for row, column in np.ndindex(_counts(x, kernel, stride, pad, size)):
         top, left = row * stride[0] - pad[0], column * stride[1] - pad[1]
         bottom = min(top + kernel[0], x[1] + pad[2])
         right = min(left + kernel[1], x[2] + pad[3])

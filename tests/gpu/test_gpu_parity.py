@@ -145,7 +145,7 @@ def test_winograd_serves_only_large_float32_convolutions(gpu):
 def test_the_emulated_cases_reach_every_op_and_every_kernel(gpu):
     plans = [planned(case, gpu) for case in QUICK]
     assert {x.op for plan in plans for x in in_order(plan.outputs)} >= set(registry.values())
-    reached = {call.value.op.name for plan in plans for call in plan.plan._calls}
+    reached = {call.value.op.name for plan in plans for call in plan.calls}
     tested_above = {"rounded_to_tf32", "bf16_pairs"}
     tested_above |= {f"winograd_{part}" for part in ("weights", "inputs", "outputs")}
     assert reached == {op.name for op in steps.kernels} - tested_above

@@ -56,7 +56,7 @@ def test_whole_numbers_are_multiplied_exactly(case, reach, precision):
         case.weights,
         precision=precision,
     )
-    assert planned.plan._calls[-1].value.attributes["per_word"] > 1
+    assert planned.calls[-1].value.attributes["per_word"] > 1
     planned.check(1e-6)
 
 

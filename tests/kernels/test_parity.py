@@ -30,7 +30,7 @@ def test_every_op_has_a_case():
 
 
 def test_the_cases_reach_every_kernel_and_winograd_variant(build):
-    calls = [call.value for case in CASES for call in planned(case).plan._calls]
+    calls = [call.value for case in CASES for call in planned(case).calls]
     reached = {value.op.name for value in calls} | {"winograd_weights"}  # It runs on weights.
     assert reached == {op.name for op in steps.kernels} - TESTED_APART
     sides = {

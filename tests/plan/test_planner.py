@@ -56,7 +56,7 @@ def test_pixels_that_a_later_stride_drops_are_never_computed():
         return conv(ew.clamp(conv(x, first, pad=1), 0), second, stride=2)
 
     planned = Planned(strided, randoms((1, 4, 9, 8), (6, 4, 3, 3), (5, 6, 1, 1)), weights=2)
-    shapes = [call.out.shape for call in planned.plan._calls if call.value.op.name == "direct"]
+    shapes = [call.out.shape for call in planned.calls if call.value.op.name == "direct"]
     assert shapes == [(1, 5, 4, 6), (1, 5, 4, 5)]
     planned.check(1e-5)
 

@@ -53,7 +53,7 @@ def test_no_lock_that_another_thread_held_is_locked_in_the_child():
     net, user = small_net(), single("Python", [2], text=python("Gain", python.__module__))
     engine, x = net._engine, image(0, 21)
     locks = [net._pass_lock, engine._lock, engine.runner._lock, engine.weights()._lock]
-    locks += [graph._interning, net.params["a"][0].storage.lock, user._structure.layers[-1]._lock]
+    locks += [net.params["a"][0].storage.lock, user._structure.layers[-1]._lock]
     turns = threading.Barrier(2)
 
     def hold():

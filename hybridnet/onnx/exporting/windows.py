@@ -120,7 +120,7 @@ def _divisor_fix(term: Term) -> Wire:
     """Return the factors that turn means over whole kernels into Caffe's, which may be NaN."""
     factors = []
     for i, (kernel, stride) in enumerate(zip(term["kernel"], term["stride"], strict=True)):
-        starts = np.arange(term["size"][i]) * stride - term["pad"][i]
+        starts = np.arange(same(term.sizes[1 + i], "divisor")) * stride - term["pad"][i]
         end: int = same(term.operands[0].sizes[1 + i], "divisor") + term["pad"][2 + i]
         with np.errstate(divide="ignore"):
             factors.append(kernel / np.minimum(kernel, end - starts))
