@@ -38,14 +38,14 @@ def aligned_empty(shape: tuple[int, ...]) -> Array:
     return _aligned(np.empty, size, np.float32).reshape(shape)
 
 
-def on_small_pages(length: int, flags: int = 0) -> memoryview:
+def on_small_pages(length: int) -> memoryview:
     """Return bytes to fill once and then only stream through, which huge pages do not speed up.
 
     A virtual machine gives its free huge pages back to the host, and then needs 2 ms for each MiB
     that it takes again: four times as long as for small ones.
     """
     try:
-        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE | flags))[:length]
+        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE))[:length]
     except OSError:
         raise _too_large(length) from None
 

@@ -87,8 +87,8 @@ class Storage:
     # Threads that run a net take versions of its weights, while another may write them.
     lock = own_lock()
 
-    def __init__(self) -> None:
-        self._device, self.host = default_device(), HostMemory()
+    def __init__(self, size: int = 0) -> None:
+        self._device, self.host = default_device(), HostMemory(size)
         # The host's floats, while an op on the CPU can use them with no call to `read` or `write`.
         self.plain: Any = None
 

@@ -68,8 +68,8 @@ class Tensor:
     def zeros(cls, shape: Iterable[int]) -> Self:
         """Return a float32 tensor whose memory is allocated when it is first used."""
         tensor = cls.__new__(cls)
-        tensor.storage, tensor.shape = Storage(), (0,)
-        tensor.resize(shape)
+        tensor.shape = check_shape(shape)
+        tensor.storage = Storage(tensor.size)
         return tensor
 
     @classmethod

@@ -25,18 +25,24 @@ cdef inline Panel panel_at(const Panels* panels, Py_ssize_t index) noexcept nogi
 
 
 cdef void pack_item(const void* p, float** operands, Py_ssize_t item, Worker* _) noexcept nogil:
-    """Operands: the packed weights, and the plain ones as (outputs, inputs, taps)."""
+    """Operands: the packed weights; the plain ones as (outputs, inputs, taps); any factors."""
     cdef const Panels* panels = <const Panels*>p
     cdef Panel panel = panel_at(panels, item)
     cdef Py_ssize_t depth = panels.inputs * panels.taps, k, column, i, tap, channel
     cdef float* out = operands[0] + panel.offset
+    cdef const float* factors = optional(operands[2], panel.channel)
     cdef vec square[LANES]
+    cdef vec factor
     for k from 0 <= k < depth by LANES:
         for column from 0 <= column < panel.pitch by LANES:
             load_transposed(
                 square, operands[1] + (panel.channel + column) * depth + k, depth,
                 panel.width - column, depth - k,
             )
+            if factors:
+                factor = vload_n(factors + column, panel.width - column)
+                for i in range(LANES):
+                    square[i] *= factor
             channel, tap = k // panels.taps, k % panels.taps
             for i in range(min(<Py_ssize_t>LANES, depth - k)):
                 vstore(out + (tap * panels.inputs + channel) * panel.pitch + column, square[i])

@@ -8,6 +8,7 @@ from hybridnet.cpu.steps import Step, core, kernel
 from hybridnet.graph import Value
 from hybridnet.plan.backend import backend_op
 from hybridnet.plan.views import Call, View
+from hybridnet.primitives.elementwise import UNBOUNDED, affine
 from hybridnet.primitives.movement import dense_strides, permuted, reshaped
 from hybridnet.rounding import ceil_div, round_up
 
@@ -53,7 +54,7 @@ def tile_width() -> int:
     return int(core().panel_vectors * core().lanes)
 
 
-pack = backend_op("pack")
+pack = backend_op("pack")  # Of weights, and perhaps a factor for each output.
 # For weights whose outputs are already side by side, as a gradient's are: only copies.
 pack_transposed = backend_op("pack_transposed", reads_strided=True)
 
@@ -64,7 +65,17 @@ def packed(weights: Value, panels: Panels) -> Value:
     is_whole = weights.shape in (source.shape, (*source.shape, 1, 1))
     if is_transposed and is_whole and panels.total <= _MOST_COPIED_PANELS:
         return pack_transposed(source, panels=panels, shape=(panels.size,))
-    return pack(weights, panels=panels, shape=(panels.size,))
+    return pack(*_unscaled(weights), panels=panels, shape=(panels.size,))
+
+
+def _unscaled(weights: Value) -> tuple[Value, Value | None]:
+    """Leave the factors of a folded BatchNorm to the packing, which saves a pass over memory."""
+    if weights.op is affine and weights.attributes == UNBOUNDED:
+        x, scale, shift = weights.operands
+        is_by_output = scale and scale.size == scale.shape[0] == x.shape[0]
+        if is_by_output and shift is None:
+            return x, scale
+    return weights, None
 
 
 @kernel(pack)

@@ -31,6 +31,7 @@ cdef enum:  # In microseconds.
 
 cdef enum:
     POLLS_PER_CLOCK_READING = 32
+    PAGE_FLOATS = 1024
 
 cdef enum:
     IDLE, ASLEEP, OFFERED, WORKING, DISMISSED
@@ -150,6 +151,14 @@ cdef int run_with_team(Run* run) except -1:
     threads_at_work -= run.threads
     team.next_idle, idle_teams = idle_teams, team
     return 0
+
+
+def fault_in(float[::1] memory):
+    """Touch each page. Adding zero atomically loses nothing that another thread writes there."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i from 0 <= i < memory.shape[0] - 1 by PAGE_FLOATS:
+            shared_add(<Py_ssize_t*>&memory[i], 0)
 
 
 def available_cores():

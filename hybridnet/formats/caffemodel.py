@@ -2,10 +2,9 @@
 
 import itertools
 import math
-import mmap
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,22 +17,34 @@ from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_weights import read_hdf5_weights
 from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 from hybridnet.formats.wire import as_field, parse_in_place
-from hybridnet.host_memory import on_small_pages
+from hybridnet.formats.model_file import read_model_file, reading_model_file
 from hybridnet.limits import AXES, LAYERS, MODEL_BYTES, TENSOR_VALUES
 
 _WeightsFile = schema.message_class("weights.WeightsFile")
 _Blob = schema.message_class("weights.Blob")
 
-_ALL_PAGES_AT_ONCE = getattr(mmap, "MAP_POPULATE", 0)  # Quicker than a fault for each, on Linux.
 _OLD_AXES = ("num", "channels", "height", "width")
 _RAW_DTYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # By caffe.Type.
 
 
 def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
     """Return the layers of a caffemodel, binary or HDF5, that have weights."""
+    with reading_weights(path) as layers:
+        return layers()
+
+
+@contextmanager
+def reading_weights(path: str | os.PathLike[str]) -> Iterator[Callable[[], list[StoredLayer]]]:
+    """Give a function that finishes `read_weights`, so that a net can be built meanwhile."""
     if lookalikes.is_hdf5(path):
-        return read_hdf5_weights(path)
-    file, head = _read_message(path, _WeightsFile)
+        yield lambda: read_hdf5_weights(path)
+        return
+    with reading_model_file(path) as content:
+        yield lambda: _decode_weights(content(), path)
+
+
+def _decode_weights(content: memoryview, path: str | os.PathLike[str]) -> list[StoredLayer]:
+    file, head = _parse(content, _WeightsFile)
     # A file also lists the Split layers that its net was given.
     if file is not None and (count := len(file.v1_layers) + len(file.layers)) > 2 * LAYERS:
         raise ModelError(f"{path}: it has {count:,} layers, and the limit is {2 * LAYERS:,}.")
@@ -46,7 +57,7 @@ def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
 
 def read_blob(path: str | os.PathLike[str]) -> NDArray[np.float32]:
     """Return the one array in a .binaryproto file, such as a mean image."""
-    blob, head = _read_message(path, _Blob)
+    blob, head = _parse(read_model_file(path), _Blob)
     if blob is None or not (blob.data or blob.double_data or blob.ListFields()):
         cause = lookalikes.complaint_about(head) or (
             "this is not a .binaryproto array, or it is cut short. Download or compute it again."
@@ -84,18 +95,8 @@ def write_weights(
                 )
 
 
-def read_model_file(path: str | os.PathLike[str]) -> memoryview:
-    """Return the bytes of a file that is one protobuf message."""
-    if (size := Path(path).stat().st_size) > MODEL_BYTES:
-        raise ModelError(f"{path}: the file has {size:,} bytes, and the limit is {MODEL_BYTES:,}.")
-    with Path(path).open("rb") as file:
-        content = on_small_pages(size, _ALL_PAGES_AT_ONCE)
-        return content[: file.readinto(content)]
-
-
-def _read_message(path: str | os.PathLike[str], kind: Any) -> tuple[schema.Message | None, bytes]:
+def _parse(content: memoryview, kind: Any) -> tuple[schema.Message | None, bytes]:
     """Return the message, or None if the file is not one, and the file's first bytes."""
-    content = read_model_file(path)
     head = bytes(content[: lookalikes.HEAD_SIZE])
     try:
         return parse_in_place(kind, content), head

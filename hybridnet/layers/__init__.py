@@ -3,18 +3,10 @@
 from hybridnet.layers import (  # noqa: F401 (they register)
     activation,
     arithmetic,
-    class_losses,
     convolution,
-    detection,
-    distance_losses,
     layout,
-    merge,
     normalisation,
     pooling,
-    proposal,
-    recurrent,
-    resizing,
-    selection,
     sources,
     statistics,
 )

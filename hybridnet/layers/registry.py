@@ -14,7 +14,11 @@ from hybridnet.layers.base import Layer
 _LayerType = TypeVar("_LayerType", bound=type[Layer | python.Layer])
 
 _registry: dict[str, Any] = {"Python": python.PythonLayer}
-_IMPORTED_LATE = ("hdf5", "operators", "stored_images")  # Few nets need them, and they load slowly.
+# A classifier needs none of these, and starts sooner without. The slowest to load come last.
+_IMPORTED_LATE = (
+    *("detection", "resizing", "proposal", "recurrent", "merge", "selection"),
+    *("class_losses", "distance_losses", "stored_images", "hdf5", "operators"),
+)
 _REFUSED = {
     "WindowData": " Save the windows as photos and list them for ImageData, or use the deploy file."
 }
@@ -35,9 +39,11 @@ def register_layer(*names: str) -> Callable[[_LayerType], _LayerType]:
     return register
 
 
-def layer_types() -> dict[str, Any]:
+def layer_types(wanted: str | None = None) -> dict[str, Any]:
+    """Return them all, or enough to include the wanted one."""
     for family in _IMPORTED_LATE:
-        importlib.import_module(f"{__package__}.{family}")
+        if wanted not in _registry:
+            importlib.import_module(f"{__package__}.{family}")
     return _registry
 
 
@@ -46,7 +52,7 @@ def layer_type_list() -> list[str]:
 
 
 def create_layer(spec: schema.Message, model_path: Path | None, index: int) -> Layer:
-    if (layer_type := _registry.get(spec.type) or layer_types().get(spec.type)) is None:
+    if (layer_type := layer_types(spec.type).get(spec.type)) is None:
         hint = _REFUSED.get(spec.type) or fork_hint(spec.type) or did_you_mean(spec.type, _registry)
         raise ModelError(f"hybridnet has no layer type {spec.type!r}.{hint}")
     if issubclass(layer_type, python.Layer):

@@ -7,6 +7,7 @@ import os
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -23,11 +24,12 @@ from hybridnet.device import (
 from hybridnet.errors import ModelError, ShapeError, UnknownNameError
 from hybridnet.forks import PerProcess, own_lock
 from hybridnet.formats import schema
-from hybridnet.formats.caffemodel import write_weights
+from hybridnet.formats.caffemodel import read_weights, reading_weights, write_weights
 from hybridnet.formats.calibration import Calibration, read_calibration, write_calibration
 from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.lookalikes import is_onnx
 from hybridnet.formats.prototxt import Definition, read_definition
+from hybridnet.formats.stored import StoredLayer
 from hybridnet.host_memory import Array, Version
 from hybridnet.layers.python import PythonLayer
 from hybridnet.layers.sources import MemoryData
@@ -90,22 +92,26 @@ class Net:
         self.threads, self.precision = threads, precision
         self._device = None if device is None else check_device(device)
         check_precision(precision, self.device)
-        imported = _import_onnx(network_file) if is_onnx(network_file) else None
-        definition = imported.definition if imported else read_definition(network_file)
+        self.class_names: list[str] | None = None
+        self.calibration: Calibration | None = None  # For int8.
+        with nullcontext() if weights is None else reading_weights(weights) as read:
+            self._define(network_file, level, _names(stages))
+            if weights is not None and read is not None:
+                self._load(weights, read)
+        if calibration is not None:
+            self.load_calibration(calibration)
+
+    def _define(self, model: FilePath | schema.Message, level: int, stages: Sequence[str]) -> None:
+        imported = _import_onnx(model) if is_onnx(model) else None
+        definition = imported.definition if imported else read_definition(model)
         self.name: str = definition.net.name
         self.model_path = definition.path
         self.weights_paths: list[Path] = imported.files if imported else []
         self.recipe: Recipe | None = imported.recipe if imported else None  # For its photos.
-        self.class_names: list[str] | None = None
-        self.calibration: Calibration | None = None  # For int8.
-        self._build(definition, self.phase, level, _names(stages))
+        self._build(definition, self.phase, level, stages)
         if imported:
             self._parameters.take(imported.weights)
         self._move_to(self.device)
-        if weights is not None:
-            self.copy_from(weights)
-        if calibration is not None:
-            self.load_calibration(calibration)
 
     def _build(self, definition: Definition, phase: int, level: int, stages: Sequence[str]) -> None:
         """Set the attributes that follow from the definition, which a copy builds again."""
@@ -331,10 +337,13 @@ class Net:
 
     def copy_from(self, weights: FilePath) -> None:
         """Load a caffemodel's weights into the layers of the same names."""
+        self._load(weights, lambda: read_weights(weights))
+
+    def _load(self, weights: FilePath, read: Callable[[], list[StoredLayer]]) -> None:
         # The second lock makes a `run` on another thread see all of the file or none of it.
         with self._pass_lock, self._engine._lock:
             try:
-                self._parameters.load(weights)
+                self._parameters.load(weights, read)
             finally:
                 Version.doubts += 1  # Even a file that fails to load can forbid a rerun.
         self.weights_paths.append(Path(weights))

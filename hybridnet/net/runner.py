@@ -20,6 +20,7 @@ class Runner:
 
     def __init__(self, target: Target, is_training: bool, reaches: Reaches) -> None:
         self.device = target.device
+        self._packs_floats = target.precision == "fp32" and not is_training
         self._plan = functools.lru_cache(CACHED_PLANS)(
             functools.partial(_plan, target, is_training, reaches)
         )
@@ -40,6 +41,8 @@ class Runner:
         self, trace: Recording, wanted: tuple[Hashable, ...], weights: Weights
     ) -> Callable[..., None]:
         """Return a function of the inputs and the outputs that needs no further lookup."""
+        if self._packs_floats:
+            weights.expect_plan(map(trace.value_of, wanted))
         with self._lock:
             plan = self._plan(trace, wanted)
         constants, workspaces = weights.bound_to(plan), self._workspaces

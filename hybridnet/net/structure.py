@@ -59,8 +59,9 @@ class Structure:
 
     def _connect(self, layer: Layer) -> None:
         for name in layer.top_names:
-            top = self.blobs.setdefault(name, Blob.zeros(()))
-            self.diff_of.setdefault(name, Diff(name))
+            if name not in self.blobs:
+                self.blobs[name], self.diff_of[name] = Blob.zeros(()), Diff(name)
+            top = self.blobs[name]
             if layer.shares_memory:
                 bottom = self.blobs[layer.bottom_names[0]]
                 self.memory_of[name] = self.memory_of[layer.bottom_names[0]]

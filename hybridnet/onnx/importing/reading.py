@@ -14,7 +14,7 @@ from onnx.checker import ValidationError
 
 from hybridnet.errors import HybridnetError, ModelError, allocating
 from hybridnet.formats import lookalikes
-from hybridnet.formats.caffemodel import read_model_file
+from hybridnet.formats.model_file import read_model_file
 from hybridnet.host_memory import Array
 from hybridnet.limits import AXES, NESTING, TENSOR_VALUES
 from hybridnet.onnx.importing.extent import check_extent
