@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := setup.py hybridnet/_core.pyx hybridnet/graph.py hybridnet/graph.pxd \
+KERNELS := setup.py hybridnet/_core.pyx $(addprefix hybridnet/,graph.py graph.pxd ops.py) \
 	$(wildcard hybridnet/cpu/*.pxi hybridnet/cpu/*.h) \
 	$(addprefix hybridnet/capi/,hybridnet.h loader.c _bridge.pyx)
 

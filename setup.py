@@ -1,4 +1,4 @@
-"""Builds the kernels, once for each instruction set of the target; the graph; the C library."""
+"""Builds the kernels, once for each instruction set of the target, and all else in C."""
 
 import os
 import re
@@ -28,6 +28,7 @@ OPENMP_COMPILE, OPENMP_LINK = (
     if sys.platform == "darwin"
     else (["-fopenmp"], ["-fopenmp"])
 )
+DIRECTIVES = {"annotation_typing": False}  # A module's annotations are for mypy alone.
 OPENMP_PROBE = "#include <omp.h>\nint main(void) { return omp_get_num_procs(); }\n"
 NO_OPENMP = """\
 hybridnet needs a C compiler with OpenMP, and '{}' cannot build a small OpenMP program.
@@ -130,7 +131,8 @@ class Build(build_ext):
         for module in self.extensions:
             # On a bare twin, since cythonize gives all builds of one source the first one's macros.
             twin = Extension(module.name, module.sources)
-            module.sources = cythonize(twin, build_dir=f"build/{module.name}")[0].sources
+            options = {"build_dir": f"build/{module.name}", "compiler_directives": DIRECTIVES}
+            module.sources = cythonize(twin, **options)[0].sources
         super().build_extensions()
 
     def require_openmp(self, link_flags: list[str]) -> None:
@@ -156,7 +158,7 @@ class Build(build_ext):
 setup(
     ext_modules=[
         *(kernels(build, flags) for build, flags in builds().items()),
-        compiled("hybridnet.graph"),
+        *map(compiled, ("hybridnet.graph", "hybridnet.ops")),
         *c_interface(),
     ],
     cmdclass={"build_ext": Build},

@@ -7,7 +7,7 @@
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -55,12 +55,12 @@ def dispatch(
     function: Function,
     operands: Sequence[Tensor],
     out: Tensor | None = None,
+    options: tuple[Hashable, ...] = (),
     number: float | None = None,
-    **attributes: Any,
 ) -> Tensor:
-    """Run ``function(*operands, **attributes)`` now, as a plan that is kept for the next call.
+    """Run ``function(*options, *operands)`` now, as a plan that is kept for the next call.
 
-    A ``number`` is a last operand without axes: unlike an attribute, it can change at no cost.
+    A ``number`` is a last operand without axes: unlike an option, it can change at no cost.
     Every tensor ends up on the device where the function ran.
     """
     tensors = [*operands] if out is None else [*operands, out]
@@ -73,7 +73,7 @@ def dispatch(
     if number is not None:
         shapes, numbers = (*shapes, ()), [np.array([number], np.float32)]
     device = device_for(tensors)
-    planned = _plan(function, shapes, device, **attributes)
+    planned = _plan(function, shapes, device, options)
     result = Tensor.zeros(planned.shape) if out is None else out
     if result.shape != planned.shape:
         raise ShapeError(f"out has shape {result.shape}, but the result has {planned.shape}.")
@@ -93,7 +93,7 @@ def dispatch(
         core = backend_module(CPU).core()
         for tensor in (*operands, result):
             tensor.storage.make_plain(core.Floats, was_written=tensor is result)
-        _leave_shortcut(core, planned, function, operands, out, attributes)
+        _leave_shortcut(core, planned, function, operands, out, options)
     return result
 
 
@@ -118,10 +118,10 @@ def _shortcuts(core: ModuleType) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _plan(
-    function: Function, shapes: tuple[Shape, ...], device: str, **attributes: Any
+    function: Function, shapes: tuple[Shape, ...], device: str, options: tuple[Hashable, ...]
 ) -> _Planned:
     inputs = [leaf(index, shape) for index, shape in enumerate(shapes)]
-    result, region = function(*inputs, **attributes), None
+    result, region = function(*options, *inputs), None
     if isinstance(result, tuple):
         result, region = result
     plan = Plan(inputs, [result], Target(device, _threads_for(result)), region=region)

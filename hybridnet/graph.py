@@ -1,4 +1,3 @@
-# cython: language_level=3, annotation_typing=False
 """Recorded computations: ops, and the immutable graph of values that they make.
 
 Every new input size walks and rebuilds a graph many times, so Cython compiles this module as it
@@ -163,7 +162,11 @@ def leaf(source: Hashable, shape: Shape, *, constant: bool = False) -> Value:
     return _intern(key, value)
 
 
-def in_order(outputs: Iterable[Value], enter: Callable[[Value], bool] | None = None, seen: set[Value] | None = None) -> list[Value]:
+def in_order(
+    outputs: Iterable[Value],
+    enter: Callable[[Value], bool] | None = None,
+    seen: set[Value] | None = None,
+) -> list[Value]:
     """Return the values that the outputs need, each after its operands.
 
     A value that ``enter`` declines is listed, but its operands are not visited. One that is
@@ -244,18 +247,25 @@ class Graph:
         ``is_private(operand)`` says that nothing else reads the operand, so that absorbing it saves
         its work. Values never change, so absorbing a shared one would be wasteful but not wrong.
         """
-        readers: dict[Value, int] = {}
+        return self.rebuilt(_Rewriting(rule, self.readers).change)
 
-        def is_private(operand: Value) -> bool:
-            return readers.get(operand, self.readers.get(operand, 0) * operand.is_constant) <= 1
 
-        def change(old: Value, value: Value) -> Value:
-            if old.op is not None:
-                value = rule(value, is_private)
-            readers[value] = readers.get(value, 0) + self.readers[old]
-            return value
+class _Rewriting:
+    """Compiled, two closures would form a cycle, and keep a dropped net's weights alive."""
 
-        return self.rebuilt(change)
+    def __init__(self, rule: Callable[[Value, IsPrivate], Value], readers: dict[Value, int]):
+        self._rule, self._old_readers = rule, readers
+        self._readers: dict[Value, int] = {}
+
+    def is_private(self, operand: Value) -> bool:
+        unchanged = self._old_readers.get(operand, 0) * operand.is_constant
+        return self._readers.get(operand, unchanged) <= 1
+
+    def change(self, old: Value, value: Value) -> Value:
+        if old.op is not None:
+            value = self._rule(value, self.is_private)
+        self._readers[value] = self._readers.get(value, 0) + self._old_readers[old]
+        return value
 
 
 def evaluate(outputs: Sequence[Value], values_of: Callable[[Value], Array]) -> list[Array]:

@@ -3,10 +3,12 @@
 Tensors are float32, and images are (batch, channels, height, width). ``out`` may be an operand.
 
 A public function runs on every call, so it only puts its arguments in a form that can be looked
-up. The private one beside it checks them and records the ops, once for each plan.
+up. The private one beside it checks them and records the ops, once for each plan. Cython
+compiles this module as it stands, so an edit takes effect after ``make build``.
 """
 
 import operator
+from collections.abc import Hashable
 
 from hybridnet import dispatch
 from hybridnet.errors import ShapeError
@@ -36,8 +38,6 @@ __all__ = [
 ]
 
 Size = int | Pair
-_Pairs = tuple[Pair, ...]
-_Scales = tuple[float, float]
 
 
 def add(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
@@ -61,8 +61,7 @@ def gemm(
 ) -> Tensor:
     """``alpha * a @ b + beta * out``, after transposing either matrix."""
     operands = (a, b) if beta == 0 else (a, b, _accumulator(beta, out))
-    scales = float(alpha), float(beta)
-    return dispatch.run(_gemm, operands, out, trans_a=trans_a, trans_b=trans_b, scales=scales)
+    return dispatch.run(_gemm, operands, out, (trans_a, trans_b, float(alpha), float(beta)))
 
 
 def gemv(
@@ -75,8 +74,7 @@ def gemv(
 ) -> Tensor:
     """``alpha * a @ x + beta * out`` for a matrix, which may be transposed, and a vector."""
     operands = (a, x) if beta == 0 else (a, x, _accumulator(beta, out))
-    scales = float(alpha), float(beta)
-    return dispatch.run(_gemv, operands, out, trans_a=trans_a, scales=scales)
+    return dispatch.run(_gemv, operands, out, (trans_a, float(alpha), float(beta)))
 
 
 def _accumulator(beta: float, out: Tensor | None) -> Tensor:
@@ -86,19 +84,21 @@ def _accumulator(beta: float, out: Tensor | None) -> Tensor:
     return out
 
 
-def _gemm(a: Value, b: Value, *old: Value, trans_a: bool, trans_b: bool, scales: _Scales) -> Value:
+def _gemm(
+    trans_a: bool, trans_b: bool, alpha: float, beta: float, a: Value, b: Value, *old: Value
+) -> Value:
     require(len(a.shape) == len(b.shape) == 2, f"gemm takes matrices, not {a.shape} and {b.shape}.")
     a, b = permute(a, (1, 0)) if trans_a else a, b if trans_b else permute(b, (1, 0))
     require(a.shape[1] == b.shape[1], f"Cannot multiply {a.shape} by {b.shape[::-1]}.")
-    return _accumulated(_product(a, b), scales, *old)
+    return _accumulated(_product(a, b), alpha, beta, *old)
 
 
-def _gemv(a: Value, x: Value, *old: Value, trans_a: bool, scales: _Scales) -> Value:
+def _gemv(trans_a: bool, alpha: float, beta: float, a: Value, x: Value, *old: Value) -> Value:
     fit = len(a.shape) == 2 and x.shape == (a.shape[0 if trans_a else 1],)
     require(fit, f"Cannot multiply {'the transpose of ' * trans_a}{a.shape} by {x.shape}.")
     row = reshape(x, (1, *x.shape))
     y = _product(row, permute(a, (1, 0))) if trans_a else _product(a, row)
-    return _accumulated(reshape(y, (y.size,)), scales, *old)
+    return _accumulated(reshape(y, (y.size,)), alpha, beta, *old)
 
 
 def _product(a: Value, b: Value) -> Value:
@@ -107,8 +107,7 @@ def _product(a: Value, b: Value) -> Value:
     return movement.broadcast(movement.constant(0, 2), (a.shape[0], b.shape[0]))
 
 
-def _accumulated(y: Value, scales: _Scales, old: Value | None = None) -> Value:
-    alpha, beta = scales
+def _accumulated(y: Value, alpha: float, beta: float, old: Value | None = None) -> Value:
     if old is None:
         return scale_shift(y, alpha)
     require(old.shape == y.shape, f"out has shape {old.shape}, but the result has {y.shape}.")
@@ -127,14 +126,19 @@ def conv2d(
 ) -> Tensor:
     """Cross-correlation with weights of shape (outputs, channels / groups, height, width)."""
     operands = (x, weights) if bias is None else (x, weights, bias)
-    sizes = _pair(stride), _pair(pad), _pair(dilation)
-    return dispatch.run(_conv2d, operands, out, sizes=sizes, groups=operator.index(groups))
+    options = _pair(stride), _pair(pad), _pair(dilation), operator.index(groups)
+    return dispatch.run(_conv2d, operands, out, options)
 
 
 def _conv2d(
-    x: Value, weights: Value, bias: Value | None = None, *, sizes: _Pairs, groups: int
+    stride: Pair,
+    pad: Pair,
+    dilation: Pair,
+    groups: int,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
 ) -> Value:
-    stride, pad, dilation = sizes
     window = {"stride": stride, "pad": 2 * pad, "dilation": dilation, "groups": groups}
     return channels_first(convolve(channels_last(x), weights, bias, **window))
 
@@ -149,10 +153,10 @@ def im2col(
 ) -> Tensor:
     """Lay each window out along the channels: (N, C, H, W) to (N, C * kh * kw, OH, OW)."""
     sizes = _pair(kernel), _pair(stride), _pair(pad), _pair(dilation)
-    return dispatch.run(_im2col, (x,), out, sizes=sizes)
+    return dispatch.run(_im2col, (x,), out, (sizes,))
 
 
-def _im2col(x: Value, *, sizes: _Pairs) -> Value:
+def _im2col(sizes: tuple[Pair, ...], x: Value) -> Value:
     return patches.to_columns(x, window=patches.Window(*sizes))
 
 
@@ -167,10 +171,10 @@ def col2im(
 ) -> Tensor:
     """The adjoint of `im2col`: add each value to its place in images of ``shape``."""
     sizes = _pair(kernel), _pair(stride), _pair(pad), _pair(dilation)
-    return dispatch.run(_col2im, (cols,), out, shape=whole_numbers(shape), sizes=sizes)
+    return dispatch.run(_col2im, (cols,), out, (whole_numbers(shape), sizes))
 
 
-def _col2im(cols: Value, *, shape: Shape, sizes: _Pairs) -> Value:
+def _col2im(shape: Shape, sizes: tuple[Pair, ...], cols: Value) -> Value:
     return patches.from_columns(cols, shape=check_shape(shape), window=patches.Window(*sizes))
 
 
@@ -178,23 +182,22 @@ def max_pool(
     x: Tensor, kernel: Size, stride: Size | None = None, pad: Size = 0, out: Tensor | None = None
 ) -> Tensor:
     """The largest value of each window that fits. The stride defaults to the kernel's size."""
-    return dispatch.run(_pool, (x,), out, sizes=_pooling(kernel, stride, pad), average=False)
+    return dispatch.run(_pool, (x,), out, _pooling(kernel, stride, pad, False))
 
 
 def average_pool(
     x: Tensor, kernel: Size, stride: Size | None = None, pad: Size = 0, out: Tensor | None = None
 ) -> Tensor:
     """As `max_pool`, but the mean, in which padding counts as zeros."""
-    return dispatch.run(_pool, (x,), out, sizes=_pooling(kernel, stride, pad), average=True)
+    return dispatch.run(_pool, (x,), out, _pooling(kernel, stride, pad, True))
 
 
-def _pooling(kernel: Size, stride: Size | None, pad: Size) -> _Pairs:
+def _pooling(kernel: Size, stride: Size | None, pad: Size, average: bool) -> tuple[Hashable, ...]:
     kernel = _pair(kernel)
-    return kernel, kernel if stride is None else _pair(stride), _pair(pad)
+    return kernel, kernel if stride is None else _pair(stride), _pair(pad), average
 
 
-def _pool(x: Value, *, sizes: _Pairs, average: bool) -> Value:
-    kernel, stride, pad = sizes
+def _pool(kernel: Pair, stride: Pair, pad: Pair, average: bool, x: Value) -> Value:
     size = patches.Window(kernel, stride, pad, (1, 1)).positions(x.shape)
     require(all(map(operator.lt, pad, kernel)), f"The pad {pad} must be less than {kernel}.")
     options = {"kernel": kernel, "stride": stride, "pad": 2 * pad, "size": size, "average": average}
@@ -203,10 +206,10 @@ def _pool(x: Value, *, sizes: _Pairs, average: bool) -> Value:
 
 def upsample(x: Tensor, scale: Size, out: Tensor | None = None) -> Tensor:
     """Enlarge images by repeating each pixel."""
-    return dispatch.run(_upsample, (x,), out, scale=_pair(scale))
+    return dispatch.run(_upsample, (x,), out, (_pair(scale),))
 
 
-def _upsample(x: Value, *, scale: Pair) -> Value:
+def _upsample(scale: Pair, x: Value) -> Value:
     require(len(x.shape) == 4 and min(scale) > 0, f"Cannot enlarge {x.shape} by {scale}.")
     return movement.repeat(movement.repeat(x, 3, scale[1]), 2, scale[0])
 
@@ -224,15 +227,15 @@ def _transpose(x: Value) -> Value:
 def fill(x: Tensor, value: float, sample: int | None = None) -> Tensor:
     """Set every value of ``x``, or those of one index along its first axis."""
     if sample is None:
-        return dispatch.run(_fill, (x,), x, float(value))
-    return dispatch.run(_fill_sample, (x,), x, float(value), sample=operator.index(sample))
+        return dispatch.run(_fill, (x,), x, (), float(value))
+    return dispatch.run(_fill_sample, (x,), x, (operator.index(sample),), float(value))
 
 
 def _fill(x: Value, value: Value) -> Value:
     return movement.broadcast(reshape(value, (1,) * len(x.shape)), x.shape)
 
 
-def _fill_sample(x: Value, value: Value, *, sample: int) -> tuple[Value, Region]:
+def _fill_sample(sample: int, x: Value, value: Value) -> tuple[Value, Region]:
     inside = x.shape and -x.shape[0] <= sample < x.shape[0]
     require(inside, f"A tensor of shape {x.shape} has no sample {sample}.")
     ranges = window_in(x.shape, (sample, *[0] * len(x.shape[1:])), (1, *x.shape[1:]))
@@ -255,15 +258,19 @@ def copy_sequence(
     The window spans the first ``count`` samples, ``steps`` steps and ``width`` values (by default,
     the rest of a source step). A negative start or offset counts from the end.
     """
-    sizes = count, steps, src_start, src_offset, dst_start, dst_offset
-    window = whole_numbers(sizes if width is None else (*sizes, width))
-    return dispatch.run(_copy_sequence, (src, out), out, window=window)
+    given = 0 if width is None else width
+    window: Shape = count, steps, src_start, src_offset, dst_start, dst_offset, given
+    for size in window:
+        if type(size) is not int:
+            window = whole_numbers(window)
+    return dispatch.run(_copy_sequence, (src, out), out, (window, width is None))
 
 
-def _copy_sequence(src: Value, out: Value, *, window: Shape) -> tuple[Value, Region]:
+def _copy_sequence(window: Shape, takes_rest: bool, src: Value, out: Value) -> tuple[Value, Region]:
     require(len(src.shape) == len(out.shape) == 3, "copy_sequence takes 3-d tensors.")
-    count, steps, src_start, src_offset, dst_start, dst_offset, *given = window
-    (width,) = given or [-src_offset if src_offset < 0 else src.shape[2] - src_offset]
+    count, steps, src_start, src_offset, dst_start, dst_offset, width = window
+    if takes_rest:
+        width = -src_offset if src_offset < 0 else src.shape[2] - src_offset
     source = window_in(src.shape, (0, src_start, src_offset), (count, steps, width))
     target = window_in(out.shape, (0, dst_start, dst_offset), (count, steps, width))
     return movement.sliced(src, ranges=source), Region(out.shape, target)

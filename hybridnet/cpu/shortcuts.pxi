@@ -1,5 +1,13 @@
 # Repeating a call that `dispatch.py` has already checked and planned, without Python.
 
+from types import MemberDescriptorType
+
+cdef extern from "structmember.h":
+    ctypedef struct PyMemberDef:
+        Py_ssize_t offset
+    ctypedef struct PyMemberDescrObject:
+        PyMemberDef* d_member
+
 cdef enum:
     LINE_BYTES = 64
     MOST_SLOTS = 16
@@ -48,14 +56,18 @@ cdef class Shortcuts:
     """Stands in front of ``dispatch``, and leaves to it every call that needs a decision."""
 
     cdef dict known
-    cdef Shortcut latest  # Comparing with its key is quicker than hashing.
+    cdef dict latest  # By function. Comparing with its key is quicker than making one.
     cdef object dispatch, workspaces, aligned_empty
     cdef type tensor_type, storage_type
+    cdef Py_ssize_t shape_at, storage_at, plain_at  # Where their instances keep those slots.
 
     def __init__(self, dispatch, workspaces, aligned_empty, tensor_type, storage_type):
-        self.known, self.dispatch = {}, dispatch
+        self.known, self.latest, self.dispatch = {}, {}, dispatch
         self.workspaces, self.aligned_empty = workspaces, aligned_empty
         self.tensor_type, self.storage_type = tensor_type, storage_type
+        self.shape_at = offset_of(tensor_type.shape)
+        self.storage_at = offset_of(tensor_type.storage)
+        self.plain_at = offset_of(storage_type.plain)
 
     def add(self, tuple key, BoundSteps bound, tuple shape, sizes, can_overwrite):
         """Return whether it is a new one. ``key`` comes from `key_of`."""
@@ -71,36 +83,45 @@ cdef class Shortcuts:
 
     def discard(self, tuple key):
         self.known.pop(key, None)
-        self.latest = None
+        self.latest.pop(key[0], None)
 
-    def run(self, function, tuple operands, out=None, number=None, **attributes):
-        cdef tuple key = self.key_of(function, operands, out, attributes)
-        cdef Shortcut shortcut = self.latest
-        if shortcut is None or key != shortcut.key:
-            shortcut = self.latest = self.known.get(key)
+    def run(self, function, tuple operands, out=None, tuple options=(), number=None):
+        cdef Shortcut shortcut = self.latest.get(function)
+        if shortcut is None or not self.fits(shortcut.key, operands, out, options):
+            shortcut = self.known.get(self.key_of(function, operands, out, options))
+            self.latest[function] = shortcut
         result = None if shortcut is None else self.take(shortcut, operands, out, number)
-        if result is None:
-            return self.dispatch(function, operands, out, number, **attributes)
-        return result
+        return self.dispatch(function, operands, out, options, number) if result is None else result
 
-    cpdef tuple key_of(self, function, operands, out, dict attributes):
-        """All that a plan and its checks depend on; None if an operand is no tensor."""
-        cdef Py_ssize_t i = 2
-        cdef tuple key = PyTuple_New(2 + len(operands) + 2 * len(attributes))
-        if out is not None and not PyObject_TypeCheck(out, <PyTypeObject*>self.tensor_type):
-            return None
+    cpdef tuple key_of(self, function, operands, out, tuple options):
+        """All that a plan and its checks depend on."""
+        cdef tuple key = PyTuple_New(3 + len(operands))
         set_item(key, 0, function)
-        set_item(key, 1, None if out is None else out.shape)
-        for tensor in operands:
-            if not PyObject_TypeCheck(tensor, <PyTypeObject*>self.tensor_type):
-                return None
-            set_item(key, i, tensor.shape)
-            i += 1
-        for name, value in attributes.items():
-            set_item(key, i, name)
-            set_item(key, i + 1, value)
-            i += 2
+        set_item(key, 1, options)
+        set_item(key, 2, self.shape_of(out))
+        for i in range(len(operands)):
+            set_item(key, 3 + i, self.shape_of(operands[i]))
         return key
+
+    cdef bint fits(self, tuple key, tuple operands, out, tuple options) except -1:
+        cdef Py_ssize_t i
+        if len(key) != 3 + len(operands):
+            return False
+        for i in range(len(operands)):
+            if not are_equal(key[3 + i], self.shape_of(operands[i])):
+                return False
+        return are_equal(key[2], self.shape_of(out)) and are_equal(key[1], options)
+
+    cdef inline shape_of(self, tensor):
+        """Anything but a tensor or None gives what is in no key."""
+        if PyObject_TypeCheck(tensor, <PyTypeObject*>self.tensor_type):
+            return slot_of(tensor, self.shape_at)
+        return None if tensor is None else False
+
+    cdef inline Floats plain_memory(self, tensor, Py_ssize_t size):
+        storage = slot_of(tensor, self.storage_at)
+        floats = slot_of(storage, self.plain_at) if type(storage) is self.storage_type else None
+        return <Floats>floats if type(floats) is Floats and (<Floats>floats).size >= size else None
 
     cdef take(self, Shortcut shortcut, tuple operands, out, number):
         """Return the result, or None unless every tensor is plain and none needs a copy."""
@@ -112,12 +133,12 @@ cdef class Shortcuts:
         if out is None:
             result = self.fresh(shortcut.sizes[last])
         else:
-            result = plain_memory(out, shortcut.sizes[last])
+            result = self.plain_memory(out, shortcut.sizes[last])
             if result is None or not result.is_writable:
                 return None
         for i in range(count):
             tensor = operands[i]
-            floats = result if tensor is out else plain_memory(tensor, shortcut.sizes[i])
+            floats = result if tensor is out else self.plain_memory(tensor, shortcut.sizes[i])
             if floats is None:
                 return None
             if (
@@ -162,9 +183,19 @@ cdef class Shortcuts:
         return floats
 
 
-cdef inline Floats plain_memory(tensor, Py_ssize_t size):
-    floats = tensor.storage.plain
-    return <Floats>floats if type(floats) is Floats and (<Floats>floats).size >= size else None
+cdef Py_ssize_t offset_of(slot) except -1:
+    assert type(slot) is MemberDescriptorType
+    return (<PyMemberDescrObject*>slot).d_member.offset
+
+
+cdef inline object slot_of(owner, Py_ssize_t offset):
+    """Looking it up by name takes longer than adding a hundred floats."""
+    cdef PyObject* value = (<PyObject**>(<char*><PyObject*>owner + offset))[0]
+    return <object>value if value else False
+
+
+cdef inline bint are_equal(a, b) except -1:
+    return a is b or a == b
 
 
 cdef inline object uninitialised(type kind):

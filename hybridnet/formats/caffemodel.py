@@ -15,9 +15,9 @@ from hybridnet.errors import ModelError, allocating
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_weights import read_hdf5_weights
+from hybridnet.formats.model_file import read_model_file, reading_model_file
 from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 from hybridnet.formats.wire import as_field, parse_in_place
-from hybridnet.formats.model_file import read_model_file, reading_model_file
 from hybridnet.limits import AXES, LAYERS, MODEL_BYTES, TENSOR_VALUES
 
 _WeightsFile = schema.message_class("weights.WeightsFile")

@@ -40,7 +40,7 @@ def _take_samples(x: Value, indices: Value) -> Value:
     return gathered(x, reshape(indices, (indices.size, *[1] * len(x.shape[1:]))), axis=0)
 
 
-def _put_samples(dy: Value, indices: Value, *, batch: int) -> Value:
+def _put_samples(batch: int, dy: Value, indices: Value) -> Value:
     return scattered(dy, along(indices, dy, 0), axis=0, size=batch, adds=False)
 
 
@@ -91,7 +91,7 @@ class Filter(HostLayer):
         kept = _nonzero(bottom[-1])
         for x, y, is_wanted in zip(bottom, top, propagate_down, strict=False):
             if is_wanted:
-                dispatch(_put_samples, [y.gradient, kept], x.gradient, batch=x.shape[0])
+                dispatch(_put_samples, [y.gradient, kept], x.gradient, x.shape[:1])
 
 
 def _nonzero(selector: Blob) -> Tensor:

@@ -449,10 +449,14 @@ class Net:
             if name not in self._structure.inputs:
                 raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
             arrays[name] = _fitted(values, blobs[name].shape)
-        is_one_stage = len(route.steps) == 1 and isinstance(route.steps[0], Stage)  # It is traced first.
+        is_one_stage = len(route.steps) == 1 and isinstance(
+            route.steps[0], Stage
+        )  # It is traced first.
         if not is_one_stage and any(x.shape != blobs[name].shape for name, x in arrays.items()):
             shapes = {name: arrays.get(name, x).shape for name, x in blobs.items()}
-            foreseeable = itertools.takewhile(lambda x: not isinstance(x, PythonLayer), route.layers)
+            foreseeable = itertools.takewhile(
+                lambda x: not isinstance(x, PythonLayer), route.layers
+            )
             record(self._structure, foreseeable, shapes)
         return arrays
 

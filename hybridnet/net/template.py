@@ -33,7 +33,7 @@ class Template:
 
     def resized(self, given: Mapping[str, Shape]) -> Trace | None:
         """Return what recording would give; or None, and then recording must tell."""
-        shapes = {self.trace.memory_of[name]: shape for name, shape in given.items()}
+        shapes: dict[Hashable, Shape] = {self.trace.memory_of[x]: given[x] for x in given}
         if not self._is_resizable or len(shapes) < len(given):
             return None
         leaves = {}
@@ -94,4 +94,8 @@ def _blobs(value: Value) -> list[Value]:
 def _has_no_sizes(value: Value) -> bool:
     if value.op is pool:
         return isinstance(value.attributes["size"], Rounding)
-    return value.op is None or value.op.elementwise or value.op in (conv, joined, lrn, permuted, softmax)
+    return (
+        value.op is None
+        or value.op.elementwise
+        or value.op in (conv, joined, lrn, permuted, softmax)
+    )

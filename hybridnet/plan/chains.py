@@ -1,7 +1,6 @@
 """Joining element-wise ops into chains, so that what passes between them never reaches memory."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hybridnet.graph import Graph, Op, Value, count_readers, is_variable
@@ -52,7 +51,7 @@ def _inputs_of(members: Sequence[Value]) -> list[Value]:
     return list(dict.fromkeys(x for value in members for x in value.inputs if x not in members))
 
 
-def _chain_ending_in(last: Value, readers: Counter[Value]) -> list[Value]:
+def _chain_ending_in(last: Value, readers: Mapping[Value, int]) -> list[Value]:
     """Take in each op of the same shape that only the chain reads, while there is room."""
     members = [last]
     while len(members) < MOST_LINKS:

@@ -86,7 +86,9 @@ class Weights:
         size = sum(x.size for x in in_order(outputs) if x.op is None and x.is_constant)
         if _WORTH_MAPPING <= size <= _MOST_EXPECTED:
             self._spare = _room_on(CPU, _GROWTH * size)
-            in_background(functools.partial(backend_module(CPU).core().fault_in, self._spare[:size]))
+            in_background(
+                functools.partial(backend_module(CPU).core().fault_in, self._spare[:size])
+            )
 
     def bound_to(self, plan: Plan) -> Any:
         """Return the constants for ``plan.run``, computing those that no other plan has needed."""

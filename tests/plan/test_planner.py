@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybridnet.cpu import bands
+from hybridnet.plan import Weights, Workspaces
 from hybridnet.primitives import elementwise as ew
 from hybridnet.primitives import movement as mv
 from hybridnet.primitives.convolution import convolve
@@ -231,3 +232,29 @@ def test_values_can_be_joined_sliced_and_shared_in_any_way(data):
     shape = data.draw(st.tuples(*[st.integers(1, 3)] * 4))
     kernels = [(1 + channels % 3, channels, 1, 1) for channels in range(1, 7)]
     Planned(net, randoms(shape, *kernels), len(kernels)).check(1e-5)
+
+
+@pytest.mark.parametrize("side", [1, 3])
+def test_narrow_convolutions_of_one_input_run_as_one(side):
+    def heads(x, scores, boxes, other):
+        return [conv(x, scores), ew.clamp(conv(x, other), 0), conv(x, boxes)]
+
+    shapes = [(count, 8, side, side) for count in (2, 4, 3)]
+    planned = Planned(heads, randoms((2, 8, 9, 7), *shapes), weights=3)
+    products = [call for call in planned.calls if call.value.op.name in ("direct", "winograd")]
+    assert sorted(call.out.shape[3] for call in products) == [3, 6]
+    planned.check(1e-5)
+
+
+def test_packing_goes_on_in_memory_that_is_being_faulted_in():
+    planned = Planned(conv, randoms((1, 1024, 2, 2), (600, 1024, 1, 1)), weights=1)
+    weights, x, y = (
+        Weights(planned.tensors, "cpu"),
+        planned.arrays[0],
+        np.empty((1, 600, 2, 2), "f"),
+    )
+    weights.expect_plan(planned.outputs)
+    spare = weights._spare
+    planned.plan.run([x], [y], weights.bound_to(planned.plan), Workspaces())
+    assert all(np.shares_memory(spare, packed) for packed in weights._derived.values())
+    np.testing.assert_allclose(y, planned.expected()[0], atol=1e-3)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import hybridnet as hn
-from hybridnet import graph
 from hybridnet.host_memory import HostMemory
 from hybridnet.layers import stored_images, transform
 from tests.jobs.tiny_models import write_photos

@@ -106,6 +106,12 @@ def test_a_file_that_also_has_diffs_is_not_kept_for_its_weights(tmp_path):
 def test_a_large_workspace_does_not_double(monkeypatch):
     monkeypatch.setattr(backend, "empty_on", lambda _, size: np.broadcast_to(0, size))
     workspaces = backend.Workspaces()
-    for size, expected in ((100, 100), (101, 200), (2**30, 2**30), (2**30 + 1, 2**30 + 1)):
+    for size, expected in (
+        (100, 200),
+        (200, 200),
+        (201, 402),
+        (2**30, 2**30),
+        (2**30 + 1, 2**30 + 1),
+    ):
         workspaces.give_back("cpu", workspace := workspaces.take("cpu", size))
         assert workspace.size == expected
