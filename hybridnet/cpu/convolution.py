@@ -18,7 +18,7 @@ from hybridnet.rounding import ceil_div, round_up
 
 POINTER = 2  # Floats of scratch that a pointer or an index takes.
 _ITEM_WEIGHTS = 16384  # A panel of fewer gets a longer block of pixels, up to four times.
-_STACK_ROWS = 7  # Of a depthwise item. More rows share more inputs, but outgrow L1.
+_STACK_ROWS = 14  # Of a depthwise item. More rows share more inputs, but balance worse.
 
 
 direct = convolution_op("direct", reads_pitched=True)

@@ -80,6 +80,20 @@ cdef inline void store_run(
             store_as(out + i * stack.out.pitch, value, &stack.narrowing, c, n, per_word)
 
 
+cdef inline void prefetch_next_run(
+    const Window* w, const Stack* stack, Py_ssize_t row, Py_ssize_t c, int stride
+) noexcept nogil:
+    cdef float* out = stack.out.start + row * stack.line_pitch
+    cdef Py_ssize_t k, at
+    cdef int i
+    if stack.ahead:
+        for i in range(RUN_PIXELS):
+            prefetch_l2(out + (RUN_PIXELS + i) * stack.out.pitch + c)
+            for k in range(stride * stride):
+                at = (row * stride + k // stride) * w.width + i * stride + k % stride
+                prefetch_l2(stack.ahead + at * w.channels + c)
+
+
 cdef inline void depthwise_run(
     const Window* w, const Stack* stack, Py_ssize_t row, Py_ssize_t c, Py_ssize_t n, int taps,
     int stride,
@@ -89,17 +103,11 @@ cdef inline void depthwise_run(
     cdef vec value
     cdef const float** inputs = stack.inputs + row * stride * pointers_in_row(w, taps, stride)
     cdef const float* weights = stack.weights + c
-    cdef float* out = stack.out.start + row * stack.line_pitch
     cdef Py_ssize_t k, at, _
     cdef int i, tap
     for i in range(RUN_PIXELS):
         sums[i] = load_bias(&stack.epilogue, c, n)
-    if stack.ahead:
-        for i in range(RUN_PIXELS):
-            prefetch_l2(out + (RUN_PIXELS + i) * stack.out.pitch + c)
-            for k in range(stride * stride):
-                at = (row * stride + k // stride) * w.width + i * stride + k % stride
-                prefetch_l2(stack.ahead + at * w.channels + c)
+    prefetch_next_run(w, stack, row, c, stride)
     for k in range(taps):
         at = stack.shifts[row * stride + k] + c
         for tap in range(taps):
@@ -124,6 +132,86 @@ cdef inline void depthwise_run(
         store_run(w, stack, sums, row, c, n, BF16)
     elif BUILDS_INT8:
         store_run(w, stack, sums, row, c, n, INT8)
+
+
+cdef struct Roll:
+    # A 3x3 kernel fits in registers, with two rows of sums. Each input is then loaded only once.
+    vec weights[3][3]
+    vec bias
+    vec begun[RUN_PIXELS]  # They have the kernel's first row,
+    vec continued[RUN_PIXELS]  # and these have its second too.
+
+
+cdef inline vec add_three(vec total, const vec* x, const vec* weights) noexcept nogil:
+    return total + x[0] * weights[0] + x[1] * weights[1] + x[2] * weights[2]
+
+
+cdef inline void roll_row(
+    Roll* roll, const Window* w, const Stack* stack, Py_ssize_t row, Py_ssize_t c, int stride,
+    int per_word, bint ends, bint continues, bint begins,
+) noexcept nogil:
+    """Add a row of inputs to the rows of outputs for which it is the last, second or first."""
+    cdef const float** inputs = stack.inputs + row * pointers_in_row(w, 3, stride)
+    cdef float* out = stack.out.start + (row - 2) // stride * stack.line_pitch
+    cdef Py_ssize_t at = stack.shifts[row] + c
+    cdef vec x[2 * RUN_PIXELS + 1]
+    cdef vec total
+    cdef int i, j
+    if ends:
+        prefetch_next_run(w, stack, (row - 2) // stride, c, stride)
+    for j in range(3 - stride):
+        x[j] = vload(inputs[j] + at)
+    for i in range(RUN_PIXELS):
+        for j in range(stride):
+            x[i * stride + 2 - j] = vload(inputs[i * stride + 2 - j] + at)
+        if ends and i < stack.out.count:
+            total = add_three(roll.continued[i], x + i * stride, roll.weights[2])
+            total = clamp(total, stack.epilogue.low, stack.epilogue.high)
+            store_as(out, total, &stack.narrowing, c, LANES, per_word)
+            out += stack.out.pitch
+        if continues:
+            roll.continued[i] = add_three(roll.begun[i], x + i * stride, roll.weights[1])
+        if begins:
+            roll.begun[i] = add_three(roll.bias, x + i * stride, roll.weights[0])
+
+
+cdef inline void roll_down(
+    const Window* w, const Stack* stack, int stride, int per_word
+) noexcept nogil:
+    """Compute the whole vectors of a stack of two rows or more."""
+    cdef Roll roll
+    cdef Py_ssize_t c, row, last = stack.input_rows - 1
+    cdef int i
+    for c from 0 <= c <= w.channels - LANES by LANES:
+        for i in range(9):
+            roll.weights[i // 3][i % 3] = vload(stack.weights + i * w.channels + c)
+        roll.bias = load_bias(&stack.epilogue, c, LANES)
+        roll_row(&roll, w, stack, 0, c, stride, per_word, False, False, True)
+        roll_row(&roll, w, stack, 1, c, stride, per_word, False, True, stride == 1)
+        for row from 2 <= row <= last - 2 by stride:
+            roll_row(&roll, w, stack, row, c, stride, per_word, True, stride == 1, True)
+            if stride == 2:
+                roll_row(&roll, w, stack, row + 1, c, stride, per_word, False, True, False)
+        if stride == 1:
+            roll_row(&roll, w, stack, last - 1, c, stride, per_word, True, True, False)
+        roll_row(&roll, w, stack, last, c, stride, per_word, True, False, False)
+
+
+cdef inline void roll_as(const Window* w, const Stack* stack, int stride) noexcept nogil:
+    if stack.narrowing.per_word == FP32:
+        roll_down(w, stack, stride, FP32)
+    elif BUILDS_BF16 and stack.narrowing.per_word == BF16:
+        roll_down(w, stack, stride, BF16)
+    elif BUILDS_INT8:
+        roll_down(w, stack, stride, INT8)
+
+
+cdef void roll_any(Window w, Stack stack) noexcept nogil:
+    """A function of its own, on copies, so that the C compiler finds registers for it all."""
+    if w.stride[1] == 1:
+        roll_as(&w, &stack, 1)
+    else:
+        roll_as(&w, &stack, 2)
 
 
 cdef inline void depthwise_rows(
@@ -161,9 +249,12 @@ cdef inline void depthwise_rows(
             shift_stack(&stack, &w, top)
         else:
             point_at_stack(&stack, &w, image, scratch, top, left, taps, stride)
-        for c from 0 <= c < whole by LANES:
-            for row in range(stack.rows):
-                depthwise_run(&w, &stack, row, c, LANES, taps, stride)
+        if taps == 3 and only_clamps and stack.rows > 1:
+            roll_any(w, stack)
+        else:
+            for c from 0 <= c < whole by LANES:
+                for row in range(stack.rows):
+                    depthwise_run(&w, &stack, row, c, LANES, taps, stride)
         for row in range(stack.rows if whole < w.channels else 0):
             depthwise_run(&w, &stack, row, whole, w.channels - whole, taps, stride)
         run = stack.out
