@@ -159,6 +159,16 @@ def test_a_repeated_call_skips_the_dispatcher_and_gives_the_same(call, side, bui
         assert (result.device, result.dtype) == ("cpu", np.float32)
 
 
+def test_calls_that_take_turns_keep_their_own_shapes_and_options():
+    square, wide = hn.Tensor(random(3, 3)), hn.Tensor(random(3, 2))
+    a, b = square.get(), wide.get()
+    for _ in range(3):
+        assert_close(ops.gemm(square, square), a @ a)
+        assert_close(ops.gemm(square, wide), a @ b)
+        assert_close(ops.gemm(square, wide, True), a.T @ b)
+        assert_close(ops.gemm(square, wide, True, alpha=2), 2 * a.T @ b)
+
+
 def test_a_repeated_call_is_still_checked():
     x, out = hn.Tensor(random(1, 1, 2, 3)), hn.Tensor(random(1, 1, 2, 3))
     repeated(lambda: (ops.add(x, x, out), ops.upsample(x, 2)))

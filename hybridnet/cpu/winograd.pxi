@@ -25,6 +25,7 @@ cdef struct Winograd:
     # Scratch: row pointers, a pixel of zeros, then `side * side` planes of inputs and of products.
     Py_ssize_t zeros_at, inputs_at, products_at
     Py_ssize_t input_pitch, input_plane, product_plane
+    bint prefetches_in, prefetches_out
 
 cdef struct Patch:
     Py_ssize_t image, top, left  # Its first output pixel.
@@ -164,6 +165,41 @@ cdef inline void finish_patches(
             ))
 
 
+cdef inline void prefetch_pixels(
+    const Winograd* op, Rows pixels, Py_ssize_t height, Py_ssize_t width, Patch patch
+) noexcept nogil:
+    """Fetch the same pixel of some patches, given where it would be for an image's first."""
+    cdef Py_ssize_t c, at, _
+    for _ in range(pixels.count):
+        at = ((patch.image * height + patch.top) * width + patch.left) * pixels.pitch
+        for c from 0 <= c < pixels.width by LINE:
+            prefetch_l2(pixels.start + at + c)
+        patch.left += op.out_side
+        if patch.left >= op.window.out_width:
+            patch.left, patch.top = 0, patch.top + op.out_side
+
+
+cdef inline void prefetch_for_transforms(
+    const Winograd* op, float** operands, Panel panel, Py_ssize_t first, Py_ssize_t count,
+    int row, int column, bint is_last_panel,
+) noexcept nogil:
+    """Memory is idle during the products. Each point fetches one pixel of each patch."""
+    cdef const Window* w = &op.window
+    cdef Py_ssize_t at
+    if op.prefetches_out and max(row, column) < op.out_side:
+        at = (row * w.out_width + column) * w.out_pitch + panel.channel
+        prefetch_pixels(
+            op, Rows(operands[0] + at, count, panel.width, w.out_pitch), w.out_height, w.out_width,
+            patch_at(op, first),
+        )
+    if op.prefetches_in and is_last_panel and column >= op.side - op.out_side:
+        at = ((row - w.pad[0]) * w.width + column - w.pad[1]) * w.channels
+        prefetch_pixels(
+            op, Rows(operands[1] + at, count, op.input_pitch, w.channels), w.height, w.width,
+            patch_at(op, first + count),
+        )
+
+
 cdef inline void winograd_block(
     const Winograd* op, float** operands, Py_ssize_t item, Worker* worker, int side, int out_side
 ) noexcept nogil:
@@ -189,6 +225,10 @@ cdef inline void winograd_block(
     product.epilogue = Epilogue(NULL, NULL, NULL, NULL, -INFINITY, INFINITY)
     product.per_word, product.prefetches_out = FP32, False
     for point in range(side * side):
+        prefetch_for_transforms(
+            op, operands, panel, first, count, point // side, point % side,
+            item % panels == panels - 1,
+        )
         product.shift = point * op.input_plane + panel.group * op.panels.inputs
         product.weights = operands[2] + panel.offset + point * size
         product.ahead = <const char*>(product.weights + size)

@@ -21,6 +21,7 @@ from hybridnet.tensor import Shape
 # The positive points for each side of patch. Points near 1 in size keep rounding errors small.
 _POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 _MAX_SIDE, _MAX_PAIRS = 8, 3
+_FAR_INPUT, _FAR_OUTPUT = 4 * L2_FLOATS, L2_FLOATS // 2  # To fetch less ahead only costs time.
 
 winograd = convolution_op("winograd", reads_pitched=True)
 winograd_weights = backend_op("winograd_weights")
@@ -106,6 +107,8 @@ def _winograd(call: Call, threads: int) -> Iterator[Step]:
             "input_pitch": input_pitch,
             "input_plane": input_plane,
             "product_plane": product_plane,
+            "prefetches_in": call.value.operands[0].size > _FAR_INPUT,
+            "prefetches_out": call.out.size > threads * _FAR_OUTPUT,
         }
     )
     scratch = products_at + panels.taps * product_plane
@@ -118,7 +121,7 @@ def _blocks(panels: Panels, patches: int, input_pitch: int, threads: int) -> int
     weights_stay_in_l2 = panels.size <= L2_FLOATS // 2
     rows = min(max(fitting, 6), 12) if weights_stay_in_l2 else max(fitting, 28)
     blocks = ceil_div(patches, rows)
-    if blocks > 1 or panels.total < threads:
+    if blocks > 1 or (panels.total < 2 * threads and panels.total % threads):
         blocks = round_up(blocks, threads)
     return min(blocks, patches)
 

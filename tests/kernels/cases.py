@@ -108,6 +108,8 @@ def convolutions():
         yield convolution((1, 11, 32 * stride, 17), 17, kernel, stride, 2, groups=17, end="leak")
     for stride, end in ((1, "leak"), (2, "residual")):
         yield convolution((2, 10, 5, 8), 8, 3, stride, (1, 0, 2, 1), groups=8, end=end)
+    for size, stride in itertools.product([(2, 3), (4, 7), (31, 24)], (1, 2)):  # Rolled down.
+        yield convolution((1, *size, 37), 37, 3, stride, (1, 2, 1, 0), groups=37)
     yield convolution((3, 19, 18, 128), 130, 3, pad=(1, 0, 2, 1), groups=2, end="leak")  # Winograd
     yield convolution((1, 8, 8, 5), 15, 3, 1, 1, groups=5)
 
