@@ -1,4 +1,4 @@
-"""Builds the kernels, once for each instruction set of the target, and all else in C."""
+"""Builds the kernels for each instruction set, two modules of plain Python, and the C library."""
 
 import os
 import re

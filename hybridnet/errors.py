@@ -1,5 +1,6 @@
 """The errors that bad input can cause. Missing or unwritable files raise the fitting OSError."""
 
+import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -47,8 +48,6 @@ def allocating() -> Iterator[None]:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that names the nearest match; or nothing."""
-    import difflib  # Only errors need it.
-
     by_folded = {candidate.casefold(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.casefold()[:_LONGEST_HINTED], by_folded, n=1)
     return f" Did you mean {by_folded[matches[0]]!r}?" if matches else ""

@@ -3,6 +3,7 @@
 A child has only the thread that forked, so a lock that another one held would stay locked for ever.
 """
 
+import importlib
 import os
 import threading
 import weakref
@@ -10,6 +11,19 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_importing = threading.RLock()
+os.register_at_fork(
+    before=lambda: _importing.acquire(),
+    after_in_parent=lambda: _importing.release(),
+    after_in_child=lambda: globals().update(_importing=threading.RLock()),
+)
+
+
+def import_before_fork(module: str) -> None:
+    """Make a fork wait for this import, or the child would find the module's lock held."""
+    with _importing:
+        importlib.import_module(module)
 
 
 class Cached(Generic[T]):

@@ -83,8 +83,9 @@ class _Entry(weakref.ref[Value]):
     key: Hashable
 
 
-# A WeakValueDictionary would take longer than all else that a new value needs. Compiled code keeps
-# the GIL between a lookup and a change, so there is no lock.
+# A WeakValueDictionary would take longer than all else that a new value needs. There is no lock:
+# `setdefault` is atomic, and compiled code keeps the GIL while it compares the keys of leaves. For
+# other values, a lost race only leaves some work unshared.
 _interned: dict[Hashable, _Entry] = {}
 
 
@@ -119,17 +120,16 @@ def _record(
     key = op, operands, signature
     if (found := _find(key)) is not None:
         return found
-    value, shapes = Value(), [x and x.shape for x in operands]
+    shapes = [x and x.shape for x in operands]
+    if model and model.signature is signature and shapes == [x and x.shape for x in model.operands]:
+        shape, size = model.shape, model.size
+    elif not (size := _size_if_usual(shape := op.shape(*shapes, **attributes))):
+        size = math.prod(shape := check_shape(shape))
+    value = Value()
     value.op, value.operands, value.label = op, operands, ""
     value.attributes, value.signature = attributes, signature
-    value.is_constant = False not in [x and x.is_constant for x in operands]
-    if model and model.signature is signature and shapes == [x and x.shape for x in model.operands]:
-        value.shape, value.size = model.shape, model.size
-    else:
-        shape = op.shape(*shapes, **attributes)
-        value.size = _size_if_usual(shape)
-        value.shape = shape if value.size else check_shape(shape)
-        value.size = value.size or math.prod(value.shape)
+    value.shape, value.size = shape, size
+    value.is_constant = not [x for x in operands if x and not x.is_constant]
     return _intern(key, value)
 
 

@@ -8,6 +8,7 @@ before each use; once the last view has gone it is compared one final time.
 import ctypes
 import math
 import mmap
+import resource
 import sys
 import weakref
 from collections.abc import Callable
@@ -38,16 +39,22 @@ def aligned_empty(shape: tuple[int, ...]) -> Array:
     return _aligned(np.empty, size, np.float32).reshape(shape)
 
 
-def on_small_pages(length: int) -> memoryview:
+def on_small_pages(length: int, flags: int = 0) -> memoryview:
     """Return bytes to fill once and then only stream through, which huge pages do not speed up.
 
     A virtual machine gives its free huge pages back to the host, and then needs 2 ms for each MiB
     that it takes again: four times as long as for small ones.
     """
     try:
-        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE))[:length]
+        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE | flags))[:length]
     except OSError:
         raise _too_large(length) from None
+
+
+def can_reserve_freely() -> bool:
+    """Whether pages cost nothing until used. ``ulimit -v`` counts them, and threads' stacks."""
+    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return all(resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in kinds)
 
 
 def _too_large(length: int) -> ShapeError:

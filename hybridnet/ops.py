@@ -61,7 +61,8 @@ def gemm(
 ) -> Tensor:
     """``alpha * a @ b + beta * out``, after transposing either matrix."""
     operands = (a, b) if beta == 0 else (a, b, _accumulator(beta, out))
-    return dispatch.run(_gemm, operands, out, (trans_a, trans_b, float(alpha), float(beta)))
+    options = bool(trans_a), bool(trans_b), float(alpha), float(beta)
+    return dispatch.run(_gemm, operands, out, options)
 
 
 def gemv(
@@ -74,7 +75,7 @@ def gemv(
 ) -> Tensor:
     """``alpha * a @ x + beta * out`` for a matrix, which may be transposed, and a vector."""
     operands = (a, x) if beta == 0 else (a, x, _accumulator(beta, out))
-    return dispatch.run(_gemv, operands, out, (trans_a, float(alpha), float(beta)))
+    return dispatch.run(_gemv, operands, out, (bool(trans_a), float(alpha), float(beta)))
 
 
 def _accumulator(beta: float, out: Tensor | None) -> Tensor:
@@ -258,19 +259,19 @@ def copy_sequence(
     The window spans the first ``count`` samples, ``steps`` steps and ``width`` values (by default,
     the rest of a source step). A negative start or offset counts from the end.
     """
-    given = 0 if width is None else width
-    window: Shape = count, steps, src_start, src_offset, dst_start, dst_offset, given
+    window: Shape = count, steps, src_start, src_offset, dst_start, dst_offset
+    if width is not None:
+        window += (width,)
     for size in window:
-        if type(size) is not int:
+        if type(size) is not int:  # Converting plain ones too would double the time of a call.
             window = whole_numbers(window)
-    return dispatch.run(_copy_sequence, (src, out), out, (window, width is None))
+    return dispatch.run(_copy_sequence, (src, out), out, (window,))
 
 
-def _copy_sequence(window: Shape, takes_rest: bool, src: Value, out: Value) -> tuple[Value, Region]:
+def _copy_sequence(window: Shape, src: Value, out: Value) -> tuple[Value, Region]:
     require(len(src.shape) == len(out.shape) == 3, "copy_sequence takes 3-d tensors.")
-    count, steps, src_start, src_offset, dst_start, dst_offset, width = window
-    if takes_rest:
-        width = -src_offset if src_offset < 0 else src.shape[2] - src_offset
+    count, steps, src_start, src_offset, dst_start, dst_offset, *given = window
+    (width,) = given or [-src_offset if src_offset < 0 else src.shape[2] - src_offset]
     source = window_in(src.shape, (0, src_start, src_offset), (count, steps, width))
     target = window_in(out.shape, (0, dst_start, dst_offset), (count, steps, width))
     return movement.sliced(src, ranges=source), Region(out.shape, target)

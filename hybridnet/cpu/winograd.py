@@ -21,7 +21,8 @@ from hybridnet.tensor import Shape
 # The positive points for each side of patch. Points near 1 in size keep rounding errors small.
 _POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 _MAX_SIDE, _MAX_PAIRS = 8, 3
-_FAR_INPUT, _FAR_OUTPUT = 4 * L2_FLOATS, L2_FLOATS // 2  # To fetch less ahead only costs time.
+# Images of more values than these (outputs: for each thread) are worth fetching ahead.
+_FAR_INPUT, _FAR_OUTPUT = 4 * L2_FLOATS, L2_FLOATS // 2
 
 winograd = convolution_op("winograd", reads_pitched=True)
 winograd_weights = backend_op("winograd_weights")

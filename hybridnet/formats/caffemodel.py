@@ -15,7 +15,7 @@ from hybridnet.errors import ModelError, allocating
 from hybridnet.formats import lookalikes, schema
 from hybridnet.formats.atomic import atomic_write
 from hybridnet.formats.hdf5_weights import read_hdf5_weights
-from hybridnet.formats.model_file import read_model_file, reading_model_file
+from hybridnet.formats.model_file import is_worth_reading_ahead, read_model_file, reading_ahead
 from hybridnet.formats.stored import LayerDiffs, LayerWeights, StoredBlob, StoredLayer
 from hybridnet.formats.wire import as_field, parse_in_place
 from hybridnet.limits import AXES, LAYERS, MODEL_BYTES, TENSOR_VALUES
@@ -29,17 +29,20 @@ _RAW_DTYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # By caffe.Type.
 
 def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
     """Return the layers of a caffemodel, binary or HDF5, that have weights."""
-    with reading_weights(path) as layers:
-        return layers()
+    if lookalikes.is_hdf5(path):
+        return read_hdf5_weights(path)
+    return _decode_weights(read_model_file(path), path)
 
 
 @contextmanager
-def reading_weights(path: str | os.PathLike[str]) -> Iterator[Callable[[], list[StoredLayer]]]:
-    """Give a function that finishes `read_weights`, so that a net can be built meanwhile."""
-    if lookalikes.is_hdf5(path):
-        yield lambda: read_hdf5_weights(path)
+def weights_read_ahead(
+    path: str | os.PathLike[str] | None,
+) -> Iterator[Callable[[], list[StoredLayer]] | None]:
+    """Give a function that finishes `read_weights`, if beginning it on other threads pays."""
+    if path is None or not is_worth_reading_ahead(path) or lookalikes.is_hdf5(path):
+        yield None
         return
-    with reading_model_file(path) as content:
+    with reading_ahead(path) as content:
         yield lambda: _decode_weights(content(), path)
 
 

@@ -64,7 +64,8 @@ class _Broadcasting(GraphLayer):
     bottom_counts = range(1, 3)
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        self.ignores_sizes = len(bottom) == self.param.axis == self.param.num_axes == 1
+        is_per_channel = (self.param.axis, self.param.num_axes) == (1, 1)
+        self.ignores_sizes = is_per_channel and len(bottom) == 1
 
     def operand_shape(self, bottom: Sequence[Shape]) -> Shape:
         if len(bottom) == 2:

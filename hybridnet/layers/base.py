@@ -87,8 +87,8 @@ class GraphLayer(Layer, ABC):
     passive_bottoms: ClassVar[Container[int]] = ()
     # Blobs that each pass replaces. They follow the bottoms into `forward`, and the tops out of it.
     state: Sequence[Blob] = ()
-    # A promise that lets a net skip `forward` for a new batch or image size: it would record the
-    # same ops, as long as they are among those of ``net/template.py`` and accept the new shapes.
+    # A built-in layer's promise that for a new batch or image size it would record the same ops,
+    # as long as they are among those of ``net/template.py`` and accept the new shapes.
     ignores_sizes = False
 
     @property

@@ -1,11 +1,11 @@
 """The layer types by name."""
 
-import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hybridnet.errors import ModelError, did_you_mean
+from hybridnet.forks import import_before_fork
 from hybridnet.formats import schema
 from hybridnet.formats.caffe_forks import fork_hint
 from hybridnet.layers import python
@@ -14,7 +14,7 @@ from hybridnet.layers.base import Layer
 _LayerType = TypeVar("_LayerType", bound=type[Layer | python.Layer])
 
 _registry: dict[str, Any] = {"Python": python.PythonLayer}
-# A classifier needs none of these, and starts sooner without. The slowest to load come last.
+# Most deployed nets need none of these, and start sooner. The slowest to load come last.
 _IMPORTED_LATE = (
     *("detection", "resizing", "proposal", "recurrent", "merge", "selection"),
     *("class_losses", "distance_losses", "stored_images", "hdf5", "operators"),
@@ -32,18 +32,23 @@ def register_layer(*names: str) -> Callable[[_LayerType], _LayerType]:
     def register(layer_type: _LayerType) -> _LayerType:
         if not issubclass(layer_type, Layer | python.Layer):
             raise ModelError(f"{layer_type} must derive from hybridnet.Layer or GraphLayer.")
-        is_built_in = layer_type.__module__.startswith(f"{__package__}.")
-        _registry.update({x: layer_type for x in names if not (is_built_in and x in _registry)})
+        yields = is_built_in(layer_type)  # To a user's layer of the same name.
+        _registry.update({x: layer_type for x in names if not (yields and x in _registry)})
         return layer_type
 
     return register
 
 
+def is_built_in(layer_type: type) -> bool:
+    return layer_type.__module__.startswith(f"{__package__}.")
+
+
 def layer_types(wanted: str | None = None) -> dict[str, Any]:
     """Return them all, or enough to include the wanted one."""
     for family in _IMPORTED_LATE:
-        if wanted not in _registry:
-            importlib.import_module(f"{__package__}.{family}")
+        if wanted in _registry:
+            break
+        import_before_fork(f"{__package__}.{family}")
     return _registry
 
 

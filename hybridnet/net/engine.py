@@ -6,7 +6,7 @@ from typing import Any
 
 from hybridnet.blob import Blob
 from hybridnet.collector import collector_paused
-from hybridnet.errors import HybridnetError, ShapeError
+from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
@@ -16,7 +16,7 @@ from hybridnet.net.flow import BackwardRoute, BackwardStage
 from hybridnet.net.route import Stage, route_between, route_to
 from hybridnet.net.runner import CACHED_PLANS, Runner
 from hybridnet.net.structure import Structure
-from hybridnet.net.template import Template
+from hybridnet.net.template import Template, ignores_sizes
 from hybridnet.net.trace import Trace
 from hybridnet.plan import Target, Weights
 from hybridnet.plan.calibration import Reaches
@@ -33,6 +33,7 @@ class Engine:
     ) -> None:
         self.structure, self.target, self.is_training = structure, target, is_training
         self._weights: Weights | None = None
+        self._traced_with: list[Shape] = []  # The shapes of the weights.
         self.rerun: Callable[[Hashable, Any], dict[str, Array] | None] | None = None
         self.runner = Runner(target, is_training, reaches)
         # These hold no reference to the engine, so that a net's memory is freed when it is dropped.
@@ -48,17 +49,29 @@ class Engine:
         """Return a snapshot of the weights as they are now."""
         with self._lock:
             old = self._weights
-            if old is None:
-                layers = (x for x in self.structure.layers if isinstance(x, GraphLayer))
-                blobs = (blob for x in layers for blob in x.blobs if blob not in x.state)
-                new = Weights(blobs, self.target.device)
-            elif (new := old.refreshed()) is not old:
+            new = (
+                Weights(self._weight_blobs(), self.target.device)
+                if old is None
+                else old.refreshed()
+            )
+            if new is not old:
                 self.rerun = None  # It holds the old packed weights.
-                if new.shapes != old.shapes:
-                    self._template.cache_clear()
-                    self._trace.cache_clear()
+                self.forget_outdated_traces()
             self._weights = new
             return new
+
+    def forget_outdated_traces(self) -> None:
+        """A script may have reshaped some weights. `weights` does this too."""
+        with self._lock:
+            shapes = [blob.shape for blob in self._weight_blobs()]
+            if shapes != self._traced_with:
+                self._template.cache_clear()
+                self._trace.cache_clear()
+                self._traced_with = shapes
+
+    def _weight_blobs(self) -> Iterable[Blob]:
+        layers = (x for x in self.structure.layers if isinstance(x, GraphLayer))
+        return (blob for x in layers for blob in x.blobs if blob not in x.state)
 
     def trace(self, stage: Stage, shapes: Iterable[Shape]) -> Trace:
         """Record a stage, given the shape of each blob in ``stage.given``."""
@@ -113,11 +126,11 @@ def _size_hint(name: str, shape: Shape, declared: Shape) -> str:
 
 def _template(structure: Structure, stage: Stage) -> Template | None:
     """It has the declared shapes, so that no result depends on which sizes came before."""
-    if not all(isinstance(x, GraphLayer) and x.ignores_sizes for x in stage.layers):
+    if not all(map(ignores_sizes, stage.layers)):
         return None
     try:
         return Template(record(structure, stage.layers, structure.declared_shapes))
-    except HybridnetError:  # A script has changed the shape of some weights.
+    except ShapeError:  # A blob's declared shape is its last, and a layer in place may change it.
         return None
 
 

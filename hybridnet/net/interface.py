@@ -7,7 +7,6 @@ import os
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -24,7 +23,7 @@ from hybridnet.device import (
 from hybridnet.errors import ModelError, ShapeError, UnknownNameError
 from hybridnet.forks import PerProcess, own_lock
 from hybridnet.formats import schema
-from hybridnet.formats.caffemodel import read_weights, reading_weights, write_weights
+from hybridnet.formats.caffemodel import weights_read_ahead, write_weights
 from hybridnet.formats.calibration import Calibration, read_calibration, write_calibration
 from hybridnet.formats.hdf5_weights import write_hdf5_weights
 from hybridnet.formats.lookalikes import is_onnx
@@ -94,10 +93,10 @@ class Net:
         check_precision(precision, self.device)
         self.class_names: list[str] | None = None
         self.calibration: Calibration | None = None  # For int8.
-        with nullcontext() if weights is None else reading_weights(weights) as read:
+        with weights_read_ahead(weights if self.threads > 1 else None) as begun:
             self._define(network_file, level, _names(stages))
-            if weights is not None and read is not None:
-                self._load(weights, read)
+            if weights is not None:
+                self._load(weights, begun)
         if calibration is not None:
             self.load_calibration(calibration)
 
@@ -337,13 +336,13 @@ class Net:
 
     def copy_from(self, weights: FilePath) -> None:
         """Load a caffemodel's weights into the layers of the same names."""
-        self._load(weights, lambda: read_weights(weights))
+        self._load(weights, None)
 
-    def _load(self, weights: FilePath, read: Callable[[], list[StoredLayer]]) -> None:
+    def _load(self, weights: FilePath, begun: Callable[[], list[StoredLayer]] | None) -> None:
         # The second lock makes a `run` on another thread see all of the file or none of it.
         with self._pass_lock, self._engine._lock:
             try:
-                self._parameters.load(weights, read)
+                self._parameters.load(weights, begun)
             finally:
                 Version.doubts += 1  # Even a file that fails to load can forbid a rerun.
         self.weights_paths.append(Path(weights))
@@ -436,7 +435,8 @@ class Net:
                 blob.storage.device = device
 
     def _checked_for(self, route: Route, inputs: Inputs) -> dict[str, Array | Tensor]:
-        self._parameters.check_filled(route.layers)
+        with self._engine._lock:  # Or a file that is still loading would seem to lack weights.
+            self._parameters.check_filled(route.layers)
         return checked_inputs(self._structure, inputs)
 
     def _feed_shapes(self) -> dict[str, Shape]:
@@ -449,9 +449,8 @@ class Net:
             if name not in self._structure.inputs:
                 raise UnknownNameError(f"{name!r} is not among the net's inputs, {self.inputs}.")
             arrays[name] = _fitted(values, blobs[name].shape)
-        is_one_stage = len(route.steps) == 1 and isinstance(
-            route.steps[0], Stage
-        )  # It is traced first.
+        # A first stage is traced before any blob is written, and that needs no second recording.
+        is_one_stage = len(route.steps) == 1 and isinstance(route.steps[0], Stage)
         if not is_one_stage and any(x.shape != blobs[name].shape for name, x in arrays.items()):
             shapes = {name: arrays.get(name, x).shape for name, x in blobs.items()}
             foreseeable = itertools.takewhile(

@@ -53,6 +53,7 @@ class LiveBlobs:
 
     def reshape(self, engine: Engine) -> None:
         structure = self._structure
+        engine.forget_outdated_traces()
         for step in engine.route_between(None, None, ()).steps:
             if isinstance(step, HostLayer):
                 with structure.blaming(step.spec):

@@ -12,7 +12,7 @@ import numpy as np
 from hybridnet.blob import Blob
 from hybridnet.errors import ModelError, did_you_mean
 from hybridnet.formats import schema
-from hybridnet.formats.caffemodel import blob_from_proto
+from hybridnet.formats.caffemodel import blob_from_proto, read_weights
 from hybridnet.formats.names import one_line
 from hybridnet.formats.stored import StoredBlob, StoredLayer
 from hybridnet.glog import log
@@ -48,13 +48,15 @@ class Parameters:
                     _check_fit(layer, inline)
                 self._fill(layer, inline)
 
-    def load(self, path: str | os.PathLike[str], read: Callable[[], list[StoredLayer]]) -> None:
+    def load(
+        self, path: str | os.PathLike[str], begun: Callable[[], list[StoredLayer]] | None = None
+    ) -> None:
         """Copy weights to the layers of the same names: all of them or, on any error, none."""
         self._files.append(os.fspath(path))
         if not self._layers:  # What such a net saves has no weights either.
             Path(path).stat()
             return
-        stored = read()
+        stored = begun() if begun else read_weights(path)
         try:
             matches = _match(self._layers, stored)
         except ModelError as error:

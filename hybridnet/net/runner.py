@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from hybridnet.device import CPU
 from hybridnet.forks import own_lock
 from hybridnet.host_memory import Memory
 from hybridnet.net.trace import Recording, Trace
@@ -20,7 +21,8 @@ class Runner:
 
     def __init__(self, target: Target, is_training: bool, reaches: Reaches) -> None:
         self.device = target.device
-        self._packs_floats = target.precision == "fp32" and not is_training
+        packs_floats = (target.device, target.precision) == (CPU, "fp32") and not is_training
+        self._announces_plan = packs_floats and target.threads > 1  # Only the first.
         self._plan = functools.lru_cache(CACHED_PLANS)(
             functools.partial(_plan, target, is_training, reaches)
         )
@@ -41,9 +43,10 @@ class Runner:
         self, trace: Recording, wanted: tuple[Hashable, ...], weights: Weights
     ) -> Callable[..., None]:
         """Return a function of the inputs and the outputs that needs no further lookup."""
-        if self._packs_floats:
-            weights.expect_plan(map(trace.value_of, wanted))
         with self._lock:
+            if self._announces_plan:
+                self._announces_plan = False
+                weights.expect_plan(map(trace.value_of, wanted))
             plan = self._plan(trace, wanted)
         constants, workspaces = weights.bound_to(plan), self._workspaces
         more = [*map(weights.values_of, plan.weights)]

@@ -5,10 +5,13 @@ each would take longer than running them.
 """
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping
+import itertools
+from collections.abc import Hashable, Mapping
 
 from hybridnet.errors import ShapeError
 from hybridnet.graph import Graph, Value, is_variable, leaf, rebuild
+from hybridnet.layers import GraphLayer, Layer
+from hybridnet.layers.registry import is_built_in
 from hybridnet.net.trace import Trace
 from hybridnet.plan.rewrite import fused
 from hybridnet.primitives.convolution import conv
@@ -20,21 +23,30 @@ from hybridnet.tensor import Shape
 _CACHED_OUTPUTS = 8  # Sets of them, for each of which the graph is fused anew.
 
 
+def ignores_sizes(layer: Layer) -> bool:
+    """The promise does not cover a user's subclass, or weights that a script has reshaped."""
+    if not (isinstance(layer, GraphLayer) and layer.ignores_sizes and is_built_in(type(layer))):
+        return False
+    return [blob.shape for blob in layer.blobs] == [filler.shape for filler in layer.fillers]
+
+
 class Template:
-    """The trace of layers that all have ``ignores_sizes``."""
+    """The trace of layers that all ignore sizes."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._order = Graph([*trace.inputs.values(), *trace.tops.values(), *_read(trace)]).order
-        # An op would broadcast two blobs that its layer wants alike.
-        self._meetings = [x for x in self._order if x.op and x.op.elementwise and _blobs(x)[1:]]
-        self.fused = functools.lru_cache(_CACHED_OUTPUTS)(functools.partial(_fused, trace))
+        bottoms = itertools.chain(*trace.operands.values())  # Some have since been overwritten.
+        self._order = Graph([*bottoms, *trace.tops.values()]).order
         self._is_resizable = all(map(_has_no_sizes, self._order))
+        # An op would broadcast blobs that its layer wants to have one shape.
+        blobs = ([*filter(is_variable, x.inputs)] for x in self._order if x.op and x.op.elementwise)
+        self._alike = [group for group in blobs if len(group) > 1]
+        self.fused = functools.lru_cache(_CACHED_OUTPUTS)(functools.partial(_fused, trace))
 
     def resized(self, given: Mapping[str, Shape]) -> Trace | None:
         """Return what recording would give; or None, and then recording must tell."""
-        shapes: dict[Hashable, Shape] = {self.trace.memory_of[x]: given[x] for x in given}
-        if not self._is_resizable or len(shapes) < len(given):
+        shapes = self._by_memory(given)
+        if not self._is_resizable or shapes is None:
             return None
         leaves = {}
         for memory, old in self.trace.inputs.items():
@@ -43,12 +55,20 @@ class Template:
                 return None
             leaves[old] = leaf(memory, shape)
         try:
-            new = dict(zip(self._order, _on(leaves, self._order, self._order), strict=True))
+            values = _with_leaves(leaves, self._order, self._order)
         except ShapeError:
             return None
-        if any(len({new[y].shape for y in _blobs(x)}) > 1 for x in self._meetings):
+        new = dict(zip(self._order, values, strict=True))
+        if any(len({new[x].shape for x in group}) > 1 for group in self._alike):
             return None
-        return _Resized(self, given, leaves, new)
+        trace = _Resized(self, given, leaves, new)
+        return None if self._by_memory({**given, **trace.shapes}) is None else trace
+
+    def _by_memory(self, blobs: Mapping[str, Shape]) -> dict[Hashable, Shape] | None:
+        """Return None if one memory has two shapes, since reading it would then take an op."""
+        pairs = {(self.trace.memory_of[name], shape) for name, shape in blobs.items()}
+        shapes: dict[Hashable, Shape] = dict(pairs)
+        return shapes if len(shapes) == len(pairs) else None
 
 
 class _Resized(Trace):
@@ -71,24 +91,15 @@ class _Resized(Trace):
         if not all(memory in self.values for memory in wanted):
             return super().to_plan(wanted)
         graph = self._fused(wanted)
-        return _on(self._leaves, graph.order, graph.outputs)
+        return _with_leaves(self._leaves, graph.order, graph.outputs)
 
 
 def _fused(trace: Trace, wanted: tuple[Hashable, ...]) -> Graph:
     return fused(Graph(trace.to_plan(wanted)))
 
 
-def _on(leaves: dict[Value, Value], order: list[Value], outputs: list[Value]) -> list[Value]:
-    return rebuild(order, outputs, leaves.get)
-
-
-def _read(trace: Trace) -> Iterable[Value]:
-    """With those that a later layer overwrote."""
-    return (x for operands in trace.operands.values() for x in operands)
-
-
-def _blobs(value: Value) -> list[Value]:
-    return list(filter(is_variable, value.inputs))
+def _with_leaves(new: dict[Value, Value], order: list[Value], outputs: list[Value]) -> list[Value]:
+    return rebuild(order, outputs, new.get)  # Any other value stays as it has been rebuilt.
 
 
 def _has_no_sizes(value: Value) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
 from hybridnet.device import CPU, backend_module
 from hybridnet.graph import Graph, Op, Value
-from hybridnet.host_memory import Array, Memory
+from hybridnet.host_memory import Array, Memory, can_reserve_freely
 from hybridnet.plan.schedule import Schedule
 from hybridnet.storage import empty_on, is_wasteful
 
@@ -45,8 +45,9 @@ class Workspaces:
 
 
 def _with_room_to_grow(device: str, size: int) -> Memory:
-    """The next input may be a little larger, and the host's pages cost nothing until used."""
-    return empty_on(device, max(size, min(2 * size, _MOST_DOUBLED)) if device == CPU else size)
+    """The next input may be a little larger."""
+    is_free = device == CPU and can_reserve_freely()
+    return empty_on(device, max(size, min(2 * size, _MOST_DOUBLED)) if is_free else size)
 
 
 class Executable(Protocol):

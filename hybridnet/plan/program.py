@@ -66,7 +66,9 @@ class Plan:
         self.constants = schedule.constants
         self.sizes = schedule.slot_sizes  # Of each input, and then of each output.
         # The inputs where the one output may start.
-        self.overwritable = schedule.overwritable() if len(outputs) == 1 else frozenset[int]()
+        self.overwritable = (
+            schedule.overwritable_inputs() if len(outputs) == 1 else frozenset[int]()
+        )
         self.executable = backend.load(schedule, target)
         # The schedule is let go: in a cache of plans, its objects would keep the collector busy.
         self._steps: list[StepTime] = []

@@ -50,7 +50,7 @@ class Schedule:
                 self._call(copied(value), result, [view], labels.get(value, ""))
         self.arena_size = allocate(self.calls)
 
-    def overwritable(self) -> frozenset[int]:
+    def overwritable_inputs(self) -> frozenset[int]:
         """Return the inputs where the one output may start: none of their values is read late."""
         *slots, result = range(1, 1 + len(self.slot_sizes))
         safe, is_written = set(slots), False

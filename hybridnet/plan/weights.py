@@ -4,16 +4,17 @@ import functools
 import itertools
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 
 from hybridnet.background import in_background
 from hybridnet.device import CPU, backend_module
+from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value, in_order
-from hybridnet.host_memory import Memory, Version, on_small_pages
+from hybridnet.host_memory import Memory, Version, can_reserve_freely, on_small_pages
 from hybridnet.plan.backend import Workspaces
 from hybridnet.plan.program import Plan
 from hybridnet.plan.views import aligned
@@ -22,8 +23,8 @@ from hybridnet.storage import empty_on
 from hybridnet.tensor import Tensor
 
 _WORTH_MAPPING = 2**19  # Values. Fewer never get huge pages.
-_GROWTH = 3  # Of most nets' weights, at most, through Winograd. Unused pages cost nothing.
-_MOST_EXPECTED = 2**28 // _GROWTH  # The system may refuse more than is needed.
+_GROWTH = 3  # Through Winograd, few classifiers' weights grow more than this.
+_MOST_EXPECTED = 2**28 // _GROWTH
 
 
 class Weights:
@@ -43,7 +44,6 @@ class Weights:
         self.shapes = [tensor.shape for tensor in self._versions]
         self._derived: weakref.WeakKeyDictionary[Value, Memory] = weakref.WeakKeyDictionary()
         self._bound: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
-        self._is_awaited = False
         self._spare: Memory | None = None  # For the first constants.
 
     def refreshed(self) -> "Weights":
@@ -76,19 +76,15 @@ class Weights:
         return shapes == self.shapes and all(x.is_current for x in self._versions.values())
 
     def expect_plan(self, outputs: Iterable[Value]) -> None:
-        """While a first plan in float32 is made, let another core fault in its constants' memory.
+        """While a first plan for the CPU is made, let another core fault in its constants' memory.
 
-        That is most of the time that packing takes, and they are no smaller than the weights.
+        That is most of what packing takes. In float32 they are no smaller than the weights.
         """
-        if self._is_awaited or self._derived or self.device != CPU:
-            return
-        self._is_awaited = True
         size = sum(x.size for x in in_order(outputs) if x.op is None and x.is_constant)
-        if _WORTH_MAPPING <= size <= _MOST_EXPECTED:
-            self._spare = _room_on(CPU, _GROWTH * size)
-            in_background(
-                functools.partial(backend_module(CPU).core().fault_in, self._spare[:size])
-            )
+        if _WORTH_MAPPING <= size <= _MOST_EXPECTED and can_reserve_freely():
+            with self._lock, suppress(ShapeError):
+                self._spare = spare = _room_on(CPU, _GROWTH * size)
+                in_background(functools.partial(backend_module(CPU).core().fault_in, spare[:size]))
 
     def bound_to(self, plan: Plan) -> Any:
         """Return the constants for ``plan.run``, computing those that no other plan has needed."""
@@ -103,7 +99,8 @@ class Weights:
     def _derive(self, values: Sequence[Value], user: Plan) -> None:
         starts = [0, *itertools.accumulate(aligned(x.size) for x in values)]
         memory, self._spare = self._spare, None
-        if memory is None or not memory.size // (2 * _GROWTH) < starts[-1] <= memory.size:
+        is_mostly_used = memory is not None and 2 * starts[-1] > memory.size // _GROWTH
+        if memory is None or memory.size < starts[-1] or not is_mostly_used:
             memory = _room_on(self.device, starts[-1])
         arrays = [memory[start : start + x.size] for start, x in zip(starts, values, strict=False)]
 

@@ -1,28 +1,37 @@
 import os
+import resource
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
+import hybridnet as hn
 from hybridnet.formats import model_file
-from hybridnet.formats.model_file import read_model_file
+from hybridnet.formats.model_file import reading_ahead
+from tests.net.definitions import classifier, definition
+
+
+def read_ahead(path):
+    with reading_ahead(path) as content:
+        return content()
 
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
-    monkeypatch.setattr(model_file, "_WORTH_THREADS", 1000)
+    monkeypatch.setattr(model_file, "_PIECE", 3000)
     (path := tmp_path / "model").write_bytes(np.random.default_rng(0).bytes(10_001))
     return path
 
 
 def test_the_halves_of_a_large_file_meet(large):
-    assert read_model_file(large) == large.read_bytes()
+    assert read_ahead(large) == large.read_bytes()
 
 
 def test_short_reads_are_continued(large, monkeypatch):
     preadv = os.preadv
     monkeypatch.setattr(os, "preadv", lambda file, parts, at: preadv(file, [parts[0][:700]], at))
-    assert read_model_file(large) == large.read_bytes()
+    assert read_ahead(large) == large.read_bytes()
 
 
 @pytest.mark.parametrize("left", [0, 300, 5000, 7000])
@@ -31,7 +40,7 @@ def test_a_file_that_shrinks_meanwhile_gives_what_is_left(large, left, monkeypat
     monkeypatch.setattr(
         model_file, "on_small_pages", lambda n: os.truncate(large, left) or allocate(n)
     )
-    assert read_model_file(large) == large.read_bytes()
+    assert read_ahead(large) == large.read_bytes()
 
 
 def test_an_error_in_reading_reaches_the_caller(large, monkeypatch):
@@ -40,7 +49,7 @@ def test_an_error_in_reading_reaches_the_caller(large, monkeypatch):
 
     monkeypatch.setattr(os, "preadv", fail)
     with pytest.raises(OSError, match="bad sector"):
-        read_model_file(large)
+        read_ahead(large)
 
 
 def test_a_process_that_can_start_no_thread_reads_it_itself(large, monkeypatch):
@@ -48,4 +57,34 @@ def test_a_process_that_can_start_no_thread_reads_it_itself(large, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert read_model_file(large) == large.read_bytes()
+    assert read_ahead(large) == large.read_bytes()
+
+
+def test_an_error_meanwhile_frees_the_memory(large, monkeypatch):
+    mappings, allocate = [], model_file.on_small_pages
+
+    def noting(size):
+        mappings.append(weakref.ref((content := allocate(size)).obj))
+        return content
+
+    monkeypatch.setattr(model_file, "on_small_pages", noting)
+    before = set(threading.enumerate())
+    with pytest.raises(KeyError) as kept, reading_ahead(large) as content:
+        raise KeyError
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    assert kept and content and mappings[0]() is None
+
+
+@pytest.mark.parametrize(("threads", "limit", "started"), [(2, -1, 3), (1, -1, 0), (2, 2**45, 0)])
+def test_a_start_uses_other_threads_only_if_it_may(threads, limit, started, tmp_path, monkeypatch):
+    model, x = definition(classifier(outputs=10_000)), np.ones((1, 3, 8, 8))
+    (saved := hn.Net(model)).save(path := tmp_path / "net.caffemodel")
+    expected, begun, start = saved.run(x)["prob"], [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda x: begun.append(x) or start(x))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (limit, -1))
+    net = hn.Net(model, weights=path, threads=threads)
+    np.testing.assert_allclose(net.run(x)["prob"], expected, rtol=1e-4)
+    net.params["fc"][1].data[0] = 1
+    net.run(x)
+    assert len(begun) == started

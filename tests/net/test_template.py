@@ -7,6 +7,7 @@ import hybridnet as hn
 from hybridnet.layers import GraphLayer
 from hybridnet.layers.registry import layer_types
 from hybridnet.net import engine
+from hybridnet.primitives.elementwise import scale_shift
 from tests.net.definitions import definition
 from tests.unplanned import Unplanned
 
@@ -118,9 +119,35 @@ def test_a_resized_net_has_the_blobs_and_gradients_of_an_unplanned_one(shape):
     np.testing.assert_allclose(net.blobs["data"].diff, diffs["data"], atol=1e-4)
 
 
-def test_weights_of_a_new_shape_reach_the_template():
+@pytest.mark.parametrize("before", [hn.Net.reshape, hn.Net.forward])
+@pytest.mark.parametrize("after", [hn.Net.reshape, hn.Net.forward])
+def test_weights_of_a_new_shape_outdate_every_trace(before, after):
     net = single("Convolution", WINDOW.format("kernel_size: 3"), (1, 4, 3, 3))
-    assert net.run(np.ones((1, 4, 7, 7)))["y"].shape == (1, 4, 5, 5)
-    net.params["x"][0].reshape(2, 4, 3, 3)
-    net.params["x"][1].reshape(2)
-    assert net.run(np.ones((1, 4, 8, 8)))["y"].shape == (1, 2, 6, 6)
+    net.blobs["data"].reshape(1, 4, 7, 7)
+    before(net)
+    net.params["x"][0].reshape(6, 4, 3, 3)
+    net.params["x"][1].reshape(6)
+    after(net)
+    assert net.blobs["y"].shape == (1, 6, 5, 5)
+    assert net.run(np.ones((1, 4, 8, 8)))["y"].shape == (1, 6, 6, 6)
+
+
+def test_a_users_subclass_is_asked_for_each_size(monkeypatch):
+    class ByWidth(layer_types()["Softmax"]):
+        def forward(self, bottom):
+            return scale_shift(bottom[0], bottom[0].shape[3])
+
+    monkeypatch.setitem(layer_types(), "ByWidth", ByWidth)
+    assert (single("ByWidth", "", (1, 1, 2, 2)).run(np.ones((1, 1, 2, 5)))["y"] == 5).all()
+
+
+def test_a_blob_that_shares_memory_with_one_that_shrank_is_refused():
+    text = """
+    input: 'data' input_shape { dim: [1, 1, 1, 1] }
+    layer { name: 'split' type: 'Split' bottom: 'data' top: ['a', 'b'] }
+    layer { name: 'p' type: 'Pooling' bottom: 'a' top: 'a'
+            pooling_param { kernel_size: 2 stride: 2 } }
+    layer { name: 'relu' type: 'ReLU' bottom: 'b' top: 'y' }
+    """
+    with pytest.raises(hn.ShapeError, match="'relu'"):
+        hn.Net(definition(text)).forward(data=np.ones((1, 1, 4, 4)))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import hybridnet as hn
+from hybridnet.forks import import_before_fork
 from hybridnet.host_memory import HostMemory
 from hybridnet.layers import stored_images, transform
 from tests.jobs.tiny_models import write_photos
@@ -46,6 +47,15 @@ def test_a_child_forked_while_other_threads_run_the_net():
         for side in range(20, 26):
             x = image(0, side)
             assert is_close(in_child(lambda x=x: net.run(x)["out"]), expected(net, x))
+
+
+def test_a_fork_waits_for_a_late_import(tmp_path, monkeypatch):
+    (tmp_path / "slow_family.py").write_text("import sys, time; sys.begun.set(); time.sleep(0.2)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.begun", begun := threading.Event(), raising=False)
+    threading.Thread(target=import_before_fork, args=["slow_family"]).start()
+    assert begun.wait(30)
+    assert in_child(lambda: import_before_fork("slow_family") or "imported") == "imported"
 
 
 def test_no_lock_that_another_thread_held_is_locked_in_the_child():

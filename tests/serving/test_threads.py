@@ -1,6 +1,6 @@
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -10,6 +10,7 @@ import pytest
 import hybridnet as hn
 from hybridnet.cgroups import cpu_quota
 from hybridnet.device import CPU, thread_count
+from hybridnet.net import parameters
 from tests.serving.scripts import image, run_script, small_net
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and affinities")
@@ -105,6 +106,22 @@ def test_a_pass_in_the_middle_of_a_write_is_forgotten():
     memory *= -1
     blob.storage.written()
     assert is_close(net.run(x)["out"], expected(net, x))
+
+
+def test_a_call_during_the_first_load_waits_for_it(tmp_path, monkeypatch):
+    net, x, read_weights = small_net(), image(0, 20), parameters.read_weights
+    net.save(tmp_path / "weights")
+    with ThreadPoolExecutor(1) as pool:
+        calls = []
+
+        def slowly(path):
+            calls.append(pool.submit(net.run, x))
+            wait(calls, 0.1)
+            return read_weights(path)
+
+        monkeypatch.setattr(parameters, "read_weights", slowly)
+        net.copy_from(tmp_path / "weights")
+        assert is_close(calls[0].result()["out"], expected(net, x))
 
 
 def test_calls_see_all_of_a_new_weights_file_or_none(tmp_path):
