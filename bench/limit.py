@@ -7,7 +7,7 @@ from hybridnet.formats import schema
 
 
 def gflops(threads: int, precision: str) -> float:
-    """The best of many runs of a product whose operands stay in cache and have no zeros."""
+    """Near the best of many runs of a product whose operands stay in cache and have no zeros."""
     definition, shape = schema.NetParameter(), (192 * threads, 512)
     definition.layer.add(type="Input", top=["x"], input_param={"shape": [{"dim": shape}]})
     product = {"num_output": 256, "weight_filler": {"type": "gaussian"}}
@@ -17,4 +17,5 @@ def gflops(threads: int, precision: str) -> float:
     if precision == "int8":
         net.calibrate([x])
     steps = (step for _ in range(5000) for step in net.profile(x, 1) if step.flops)
-    return max(step.flops / step.seconds for step in steps) / 1e9
+    # Not the very best: a caller that comes late to its step finds it done, and times nothing.
+    return float(np.percentile([step.flops / step.seconds for step in steps], 99)) / 1e9

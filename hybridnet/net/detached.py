@@ -98,7 +98,8 @@ def run_on_arrays(
             if times is not None:
                 times.append(StepTime(step.name, step.type, time.perf_counter() - started, 0, True))
         else:
-            trace = engine.trace(step, [shapes[name] for name in step.given])
+            given = [shapes[name] for name in step.given]
+            trace = engine.trace(step, given, only_results=passes is None)
             results = {x: aligned_empty(trace.values[x].shape) for x in step.results}
             arrays = [memory(name, value) for name, value in trace.inputs.items()]
             engine.runner.compute(trace, arrays, results, weights, times)

@@ -73,10 +73,10 @@ class Engine:
         layers = (x for x in self.structure.layers if isinstance(x, GraphLayer))
         return (blob for x in layers for blob in x.blobs if blob not in x.state)
 
-    def trace(self, stage: Stage, shapes: Iterable[Shape]) -> Trace:
+    def trace(self, stage: Stage, shapes: Iterable[Shape], *, only_results: bool = False) -> Trace:
         """Record a stage, given the shape of each blob in ``stage.given``."""
         with self._lock:
-            return self._trace(stage, tuple(shapes))
+            return self._trace(stage, tuple(shapes), only_results)
 
     def needed_by_backward(self, origin: Origin) -> list[Value]:
         """Return what a whole backward pass may ask of a stage that is about to run."""
@@ -139,8 +139,14 @@ def _trace_stage(
     template_of: Callable[[Stage], Template | None],
     stage: Stage,
     shapes: tuple[Shape, ...],
+    only_results: bool,
 ) -> Trace:
-    given = dict(zip(stage.given, shapes, strict=True))
+    given, trace = dict(zip(stage.given, shapes, strict=True)), None
     is_new = not given.items() <= structure.declared_shapes.items()
-    template = template_of(stage) if is_new else None
-    return (template and template.resized(given)) or record(structure, stage.layers, given)
+    if is_new and (template := template_of(stage)):
+        trace = (
+            template.outline(given, tuple(stage.results))
+            if only_results
+            else template.resized(given)
+        )
+    return trace or record(structure, stage.layers, given)

@@ -69,7 +69,7 @@ def rerun_of(
     if len(route.outputs) != len(stage.results) or output_in.keys() != set(stage.results):
         return None
     weights = engine.weights()
-    trace = engine.trace(stage, [inputs[name].shape for name in stage.given])
+    trace = engine.trace(stage, [inputs[name].shape for name in stage.given], only_results=True)
     if trace.inputs.keys() != inputs.keys():
         return None
     shapes = {name: x.shape for name, x in inputs.items()} | trace.shapes

@@ -79,6 +79,12 @@ def test_a_new_size_gives_the_ops_or_the_error_of_recording(kind, text, declared
     for shape in [*((n, 4, h, w) for n, h, w in SIZES), (2, 1, 6, 5), (2, 8, 6, 5), (2, 4, 6)]:
         expected = contents(engine.record, net._structure, stage.layers, {"data": shape})
         assert contents(net._engine.trace, stage, [shape] * len(stage.given)) == expected
+        if isinstance(expected, str):
+            with pytest.raises(hn.ShapeError):
+                net.run(np.ones(shape))
+        elif text != "phase: TRAIN":
+            x = np.random.default_rng(0).uniform(1, 2, shape)
+            np.testing.assert_allclose(net.run(x)["y"], net.forward(data=x)["y"], 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize(("kind", "text"), RESIZED)
@@ -92,6 +98,22 @@ def test_layers_that_ignore_sizes_are_not_asked_again(kind, text, monkeypatch):
 def test_every_layer_that_claims_to_ignore_sizes_is_tried():
     claiming = {name for name, kind in layer_types().items() if getattr(kind, "ignores_sizes", 0)}
     assert claiming <= {kind for kind, _ in RESIZED}
+
+
+def test_a_resized_stage_hands_its_blobs_on_to_the_layers_after_it():
+    text = f"""
+    input: ['data', 'keep'] input_shape {{ dim: [1, 4, 3, 3] }} input_shape {{ dim: 1 }}
+    layer {{ name: 'a' type: 'Convolution' bottom: 'data' top: 'a'
+             {WINDOW.format("kernel_size: 1")} }}
+    layer {{ name: 'b' type: 'TanH' bottom: 'a' top: 'b' }}
+    layer {{ name: 'f' type: 'Filter' bottom: ['b', 'keep'] top: 'c' }}
+    layer {{ name: 'y' type: 'Concat' bottom: ['a', 'c', 'data'] top: 'y'
+             concat_param {{ axis: 0 }} }}
+    """
+    net, x = hn.Net(definition(text)), np.random.default_rng(0).standard_normal((2, 4, 5, 6))
+    a, kept, data = np.split(net.run({"data": x, "keep": [0, 1]})["y"], [2, 3])
+    np.testing.assert_allclose(a, net.run(x, "a")["a"], atol=1e-5)
+    np.testing.assert_allclose([*kept, *data], [np.tanh(a[1]), *x], atol=1e-5)
 
 
 def test_blobs_that_must_be_alike_are_not_broadcast():
