@@ -12,6 +12,7 @@ cdef enum:
     LINE_BYTES = 64
     MOST_SLOTS = 16
     STACK_FLOATS = 8192  # A workspace of up to this size lies on the stack.
+    SPARE_FLOATS = 1 << 14
     HEAP_FLOATS = 1 << 18  # A larger result is worth a call to the allocator that knows huge pages.
 
 
@@ -19,8 +20,14 @@ cdef inline float* on_cache_line(void* address) noexcept:
     return <float*>((<size_t>address + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES)
 
 
+# The memory of the last small result to be dropped. Taking it from malloc costs as much as its op.
+cdef void* spare = NULL
+cdef Py_ssize_t spare_size = 0
+
+
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Floats:
     """Floats on the host, with their address at hand: an array's, or memory of its own."""
 
@@ -35,6 +42,9 @@ cdef class Floats:
         self.start, self.size = address_of(array), array.size
 
     def __dealloc__(self):
+        global spare, spare_size
+        if self.allocation and self.size <= SPARE_FLOATS:
+            self.allocation, spare, spare_size = spare, self.allocation, self.size
         PyMem_Free(self.allocation)
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
@@ -157,7 +167,9 @@ cdef class Shortcuts:
             return None  # It is for `dispatch` to say what was refused.
         if out is None:
             out, storage = uninitialised(self.tensor_type), uninitialised(self.storage_type)
-            out.storage, out.shape, storage.plain = storage, shortcut.shape, result
+            fill_slot(out, self.storage_at, storage)
+            fill_slot(out, self.shape_at, shortcut.shape)
+            fill_slot(storage, self.plain_at, result)
         return out
 
     cdef bint execute(self, Shortcut shortcut, float** slots, Py_ssize_t filled) except -1:
@@ -173,10 +185,14 @@ cdef class Shortcuts:
         return refused is None
 
     cdef Floats fresh(self, Py_ssize_t size):
+        global spare
         if size > HEAP_FLOATS:
             return Floats(self.aligned_empty((size,)), True)
         cdef Floats floats = Floats.__new__(Floats)
-        floats.allocation = PyMem_Malloc(size * sizeof(float) + LINE_BYTES)
+        if spare and spare_size == size:
+            floats.allocation, spare = spare, NULL
+        else:
+            floats.allocation = PyMem_Malloc(size * sizeof(float) + LINE_BYTES)
         if floats.allocation == NULL:
             raise MemoryError
         floats.start, floats.size, floats.is_writable = on_cache_line(floats.allocation), size, True
@@ -192,6 +208,12 @@ cdef inline object slot_of(owner, Py_ssize_t offset):
     """Looking it up by name takes longer than adding a hundred floats."""
     cdef PyObject* value = (<PyObject**>(<char*><PyObject*>owner + offset))[0]
     return <object>value if value else False
+
+
+cdef inline void fill_slot(owner, Py_ssize_t offset, value) noexcept:
+    """For a slot that is still empty."""
+    Py_INCREF(value)
+    (<PyObject**>(<char*><PyObject*>owner + offset))[0] = <PyObject*>value
 
 
 cdef inline bint are_equal(a, b) except -1:

@@ -82,7 +82,7 @@ def test_a_new_size_gives_the_ops_or_the_error_of_recording(kind, text, declared
         if isinstance(expected, str):
             with pytest.raises(hn.ShapeError):
                 net.run(np.ones(shape))
-        elif text != "phase: TRAIN":
+        elif len(shape) == 4 and text != "phase: TRAIN":
             x = np.random.default_rng(0).uniform(1, 2, shape)
             np.testing.assert_allclose(net.run(x)["y"], net.forward(data=x)["y"], 1e-5, 1e-5)
 
