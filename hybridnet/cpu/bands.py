@@ -9,6 +9,7 @@ import math
 from hybridnet.cpu.packing import L2_FLOATS
 from hybridnet.graph import Graph, Value
 from hybridnet.plan.backend import Target
+from hybridnet.plan.views import ALIGNMENT
 from hybridnet.primitives.convolution import RESIDUAL, conv
 from hybridnet.primitives.movement import concat, take
 from hybridnet.primitives.pooling import pool
@@ -90,4 +91,8 @@ def _reach(value: Value) -> int:
 
 
 def _is_cheap(value: Value) -> bool:
-    return value.op is not conv or math.prod(value.operands[1].shape[1:]) <= _CHEAP_PRODUCTS
+    """Whether it waits for memory. With few channels, the wait is less than planning bands."""
+    if value.op is not conv:
+        return True
+    fills_vectors = value.shape[3] >= ALIGNMENT
+    return fills_vectors and math.prod(value.operands[1].shape[1:]) <= _CHEAP_PRODUCTS

@@ -87,15 +87,15 @@ def test_the_arena_does_not_grow_with_depth():
 @pytest.mark.parametrize("average", [False, True])
 def test_bands_of_rows_give_the_whole_result(height, average, monkeypatch):
     monkeypatch.setattr(bands, "_SPILLING_FLOATS", 100)
-    monkeypatch.setattr(bands, "_BAND_FLOATS", 1200)
+    monkeypatch.setattr(bands, "_BAND_FLOATS", 1800)
 
     def chain(x, skip, expand, depthwise, project):
-        y = conv(ew.clamp(conv(x, expand, pad=1), 0), depthwise, pad=1, groups=12)
+        y = conv(ew.clamp(conv(x, expand, pad=1), 0), depthwise, pad=1, groups=18)
         y = ew.scale_shift(conv(y, project), 1, skip)
         y = lrn(mv.channels_last(y), window=3, alpha=0.01, beta=0.75, k=1)
         return max_pool(mv.channels_first(y), average)
 
-    shapes = (2, 3, height, 20), (2, 7, height, 20), (12, 3, 3, 3), (12, 1, 3, 3), (7, 12, 1, 1)
+    shapes = (2, 3, height, 20), (2, 17, height, 20), (18, 3, 3, 3), (18, 1, 3, 3), (17, 18, 1, 1)
     planned = Planned(chain, randoms(*shapes), weights=3)
     assert planned.kernels.count("depthwise") >= 6
     planned.check(3e-5)
