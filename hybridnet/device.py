@@ -1,7 +1,6 @@
 """Devices, the CPU's instruction set, and how many threads kernels use."""
 
 import functools
-import importlib
 import math
 import os
 import re
@@ -9,6 +8,7 @@ from types import ModuleType, SimpleNamespace
 
 from hybridnet.cgroups import cpu_quota
 from hybridnet.errors import DeviceError
+from hybridnet.forks import import_before_fork
 from hybridnet.gpu import Gpu
 
 CPU = "cpu"
@@ -42,7 +42,7 @@ def gpu_for(device: str) -> Gpu:
 def backend_module(device: str) -> ModuleType:
     """Import ``hybridnet.cpu`` or ``hybridnet.cuda``."""
     try:
-        return importlib.import_module(f"hybridnet.{device.partition(':')[0]}")
+        return import_before_fork(f"hybridnet.{device.partition(':')[0]}")
     except ImportError as error:
         if device == CPU or str(error.name).startswith("hybridnet"):
             raise
@@ -105,7 +105,7 @@ def instruction_set() -> str:
 def kernels_for(build: str) -> ModuleType:
     """Import one build of ``_core.pyx``."""
     suffix = "" if build == "baseline" else f"_{build}"
-    return importlib.import_module(f"hybridnet._core{suffix}")
+    return import_before_fork(f"hybridnet._core{suffix}")
 
 
 def thread_count(requested: int | None = None) -> int:

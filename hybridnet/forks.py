@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -20,10 +21,10 @@ os.register_at_fork(
 )
 
 
-def import_before_fork(module: str) -> None:
+def import_before_fork(module: str) -> ModuleType:
     """Make a fork wait for this import, or the child would find the module's lock held."""
     with _importing:
-        importlib.import_module(module)
+        return importlib.import_module(module)
 
 
 class Cached(Generic[T]):

@@ -1,14 +1,14 @@
 """The package `h5py`, which is optional on a Python that it has no wheel for."""
 
-import importlib
 from types import ModuleType
 
 from hybridnet.errors import HybridnetError
+from hybridnet.forks import import_before_fork
 
 
 def import_h5py() -> ModuleType:
     try:
-        return importlib.import_module("h5py")
+        return import_before_fork("h5py")
     except ImportError as error:
         raise HybridnetError(
             f"HDF5 files need the package h5py: pip install 'hybridnet[hdf5]'. ({error})"

@@ -1,7 +1,8 @@
 """Pillow's modules, imported at their first use: a program without photos starts sooner."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from hybridnet.forks import import_before_fork
 
 if TYPE_CHECKING:
     from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
@@ -10,7 +11,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return importlib.import_module(f"PIL.{name}")
+        return import_before_fork(f"PIL.{name}")
 
 
 __all__ = ["Image", "ImageOps", "JpegImagePlugin", "PngImagePlugin"]

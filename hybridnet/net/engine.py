@@ -130,7 +130,7 @@ def _template(structure: Structure, stage: Stage) -> Template | None:
         return None
     try:
         return Template(record(structure, stage.layers, structure.declared_shapes))
-    except ShapeError:  # A blob's declared shape is its last, and a layer in place may change it.
+    except ShapeError:  # A blob's declared shape is its last, and a later stage may change it.
         return None
 
 

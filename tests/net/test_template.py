@@ -173,3 +173,14 @@ def test_a_blob_that_shares_memory_with_one_that_shrank_is_refused():
     """
     with pytest.raises(hn.ShapeError, match="'relu'"):
         hn.Net(definition(text)).forward(data=np.ones((1, 1, 4, 4)))
+
+
+def test_a_stage_takes_new_sizes_though_a_later_layer_reshapes_its_input():
+    text = f"""
+    input: 'data' input_shape {{ dim: [1, 2, 4, 4] }}
+    layer {{ name: 'slope' type: 'PReLU' bottom: 'data' top: 'data' }}
+    layer {{ name: 'wider' type: 'Convolution' bottom: 'data' top: 'data'
+             {WINDOW.format("kernel_size: 1")} }}
+    """
+    y = hn.Net(definition(text)).run(-np.ones((1, 2, 5, 6)), end="slope")["data"]
+    np.testing.assert_array_equal(y, np.full((1, 2, 5, 6), -0.25))

@@ -55,7 +55,7 @@ def test_a_fork_waits_for_a_late_import(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.begun", begun := threading.Event(), raising=False)
     threading.Thread(target=import_before_fork, args=["slow_family"]).start()
     assert begun.wait(30)
-    assert in_child(lambda: import_before_fork("slow_family") or "imported") == "imported"
+    assert in_child(lambda: import_before_fork("slow_family").__name__) == "slow_family"
 
 
 def test_no_lock_that_another_thread_held_is_locked_in_the_child():
