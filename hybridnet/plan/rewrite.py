@@ -69,7 +69,7 @@ def _merge_epilogue(product: Value, scale: Value | None, shift: Value | None) ->
             return None
         scale = _as_vector(scale, product)
         by_output = movement.reshape(scale, scale.shape + (1,) * (len(weights.shape) - 1))
-        weights, bias = scale_shift(weights, by_output), _then(bias, scale, None)
+        weights, bias = _scaled(weights, by_output), _then(bias, scale, None)
     if shift is not None:
         if _is_per_channel(shift, product):
             bias = _then(bias, None, _as_vector(shift, product))
@@ -78,6 +78,12 @@ def _merge_epilogue(product: Value, scale: Value | None, shift: Value | None) ->
         else:
             return None
     return product.replace(x, weights, bias, residual, None)
+
+
+def _scaled(weights: Value, factors: Value) -> Value:
+    """A BatchNorm and then a Scale take one pass over the weights."""
+    is_scaled = weights.op is affine and weights.attributes == UNBOUNDED
+    return (is_scaled and _merge_affine(weights, factors, None)) or scale_shift(weights, factors)
 
 
 def _then(x: Value | None, scale: Value | None, shift: Value | None) -> Value | None:
@@ -91,7 +97,9 @@ def _is_per_channel(factor: Value, product: Value) -> bool:
 
 
 def _as_vector(factor: Value, product: Value) -> Value:
-    return movement.broadcast(movement.reshape(factor, factor.shape[-1:]), product.shape[-1:])
+    while movement.keeps_memory_order(factor):  # Each view would take time to schedule.
+        factor = factor.operands[0]
+    return movement.broadcast(movement.reshape(factor, (factor.size,)), product.shape[-1:])
 
 
 def _rejoin(value: Value, _: IsPrivate) -> Value:

@@ -7,7 +7,7 @@ from hybridnet.graph import Op, Value, count_readers, in_order
 from hybridnet.limits import check_tensor
 from hybridnet.plan.arena import allocate
 from hybridnet.plan.views import Call, Region, View
-from hybridnet.primitives.movement import copied, dense_strides, joined, permuted, reshaped
+from hybridnet.primitives.movement import copied, dense_strides, joined, keeps_memory_order
 from hybridnet.primitives.sequence import copy_sequence
 from hybridnet.tensor import Shape
 
@@ -72,7 +72,7 @@ class Schedule:
         """Find the values that can be written straight to an output or into a larger whole."""
         destinations: dict[Value, View] = {}
         for value, result in zip(outputs, results, strict=True):
-            while value not in self._views and _keeps_memory_order(value):
+            while value not in self._views and keeps_memory_order(value):
                 value = value.operands[0]
             if value not in self._views and result.is_dense:
                 place = result._replace(shape=value.shape, strides=dense_strides(value.shape))
@@ -184,13 +184,6 @@ def _has_rows(view: View, shape: Shape) -> bool:
         if size > 1
     ]
     return 0 < len(steps) <= 4 and steps[-1] <= 1 and min(steps) >= 0
-
-
-def _keeps_memory_order(value: Value) -> bool:
-    if value.op is permuted:
-        order = [axis for axis in value.attributes["order"] if value.operands[0].shape[axis] > 1]
-        return order == sorted(order)
-    return value.op is reshaped
 
 
 def _inherited_labels(order: list[Value]) -> dict[Value, str]:

@@ -159,6 +159,13 @@ def unpermute(x: Value, order: Sequence[int]) -> Value:
     return permute(x, tuple(map(order.index, range(len(order)))))
 
 
+def keeps_memory_order(value: Value) -> bool:
+    if value.op is permuted:
+        order = [axis for axis in value.attributes["order"] if value.operands[0].shape[axis] > 1]
+        return order == sorted(order)
+    return value.op is reshaped
+
+
 def take(x: Value, ranges: dict[int, range]) -> Value:
     """Keep a range of each given axis."""
     whole = tuple(map(range, x.shape))

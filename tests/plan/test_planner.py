@@ -42,6 +42,19 @@ def test_a_residual_block_is_two_kernels_between_two_changes_of_layout():
     planned.check(1e-5)
 
 
+def test_packing_applies_all_the_factors_that_follow_a_convolution():
+    def rescaled(x, weights, *factors):
+        y = conv(x, weights)
+        for factor in factors:
+            y = ew.scale_shift(y, mv.along(factor, y, 1))
+        return y
+
+    planned = Planned(rescaled, randoms((2, 8, 5, 5), (6, 8, 1, 1), (6,), (6,), (6,)), weights=4)
+    (packed,) = planned.plan.constants
+    assert packed.operands[0] is planned.leaves[1]
+    planned.check(1e-5)
+
+
 def test_a_value_that_is_also_an_output_is_computed_once():
     def tapped(x, weights):
         y = conv(x, weights)
