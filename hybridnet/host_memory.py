@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hybridnet.device import kernels_for
 from hybridnet.errors import ShapeError
 from hybridnet.gpu import GpuArray
 from hybridnet.limits import check_tensor
@@ -49,6 +50,11 @@ def on_small_pages(length: int, flags: int = 0) -> memoryview:
         return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE | flags))[:length]
     except OSError:
         raise _too_large(length) from None
+
+
+def fault_in(memory: memoryview) -> None:
+    """Touch each page without the GIL, last to first, to meet a thread that is filling them."""
+    kernels_for("baseline").fault_in(memory)
 
 
 def can_reserve_freely() -> bool:

@@ -31,7 +31,7 @@ cdef enum:  # In microseconds.
 
 cdef enum:
     POLLS_PER_CLOCK_READING = 32
-    PAGE_FLOATS = 1024
+    PAGE_BYTES = 4096
 
 cdef enum:
     IDLE, ASLEEP, OFFERED, WORKING, DISMISSED
@@ -153,12 +153,12 @@ cdef int run_with_team(Run* run) except -1:
     return 0
 
 
-def fault_in(float[::1] memory):
-    """Touch each page. Adding zero atomically loses nothing that another thread writes there."""
-    cdef Py_ssize_t i
+def fault_in(unsigned char[::1] memory):
+    """Adding zero atomically loses nothing that another thread writes there."""
+    cdef Py_ssize_t i, pages = memory.shape[0] // PAGE_BYTES
     with nogil:
-        for i from 0 <= i < memory.shape[0] - 1 by PAGE_FLOATS:
-            shared_add(<Py_ssize_t*>&memory[i], 0)
+        for i in reversed(range(pages)):
+            shared_add(<Py_ssize_t*>&memory[i * PAGE_BYTES], 0)
 
 
 def available_cores():

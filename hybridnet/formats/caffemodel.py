@@ -38,7 +38,7 @@ def read_weights(path: str | os.PathLike[str]) -> list[StoredLayer]:
 def weights_read_ahead(
     path: str | os.PathLike[str] | None,
 ) -> Iterator[Callable[[], list[StoredLayer]] | None]:
-    """Give a function that finishes `read_weights`, if beginning it on other threads pays."""
+    """Give a function that finishes `read_weights`, if beginning it on another thread pays."""
     if path is None or not is_worth_reading_ahead(path) or lookalikes.is_hdf5(path):
         yield None
         return

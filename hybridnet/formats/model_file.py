@@ -10,12 +10,12 @@ from pathlib import Path
 
 from hybridnet.background import in_background
 from hybridnet.errors import ModelError
-from hybridnet.host_memory import can_reserve_freely, on_small_pages
+from hybridnet.host_memory import can_reserve_freely, fault_in, on_small_pages
 from hybridnet.limits import MODEL_BYTES
 
 _ALL_PAGES_AT_ONCE = getattr(mmap, "MAP_POPULATE", 0)  # Quicker than a fault for each, on Linux.
-_WORTH_THREADS = 2**23  # Bytes.
-_PIECE = 2**26  # Bytes that a thread reads before it looks whether they are still wanted.
+_WORTH_A_THREAD = 2**23  # Bytes.
+_PIECE = 2**27  # Bytes that the thread reads before it looks whether they are still wanted.
 
 
 def read_model_file(path: str | os.PathLike[str]) -> memoryview:
@@ -27,32 +27,26 @@ def read_model_file(path: str | os.PathLike[str]) -> memoryview:
 
 
 def is_worth_reading_ahead(path: str | os.PathLike[str]) -> bool:
-    is_large = Path(path).is_file() and _WORTH_THREADS <= Path(path).stat().st_size <= MODEL_BYTES
+    is_large = Path(path).is_file() and _WORTH_A_THREAD <= Path(path).stat().st_size <= MODEL_BYTES
     return is_large and can_reserve_freely()
 
 
 @contextmanager
 def reading_ahead(path: str | os.PathLike[str]) -> Iterator[Callable[[], memoryview]]:
-    """Let two threads read the file, and give a function that waits for its bytes."""
-    with Path(path).open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        half = size // 2
-        with on_small_pages(size) as content:  # Releasing this view stops the threads.
-            first, second = (
-                in_background(functools.partial(_read_part, file, content, *span))
-                for span in ((0, half), (half, size))
-            )
+    """Let another thread read the file, and give a function that waits for its bytes."""
+    with Path(path).open("rb") as file, on_small_pages(os.fstat(file.fileno()).st_size) as content:
+        count = in_background(functools.partial(_read_into, content, file))
 
-            def wait() -> memoryview:
-                middle, end = first(), second()
-                return content[: end if middle == half else middle]
+        def wait() -> memoryview:
+            fault_in(content)  # That is four fifths of what the thread has left to do.
+            return content[: count()]
 
-            yield wait
+        yield wait
 
 
-def _read_part(file: io.BufferedReader, content: memoryview, start: int, stop: int) -> int:
-    """Return where it got to, which is short of ``stop`` if the file has shrunk."""
-    while count := os.preadv(file.fileno(), [content[start:stop][:_PIECE]], start):
-        if (start := start + count) == stop:
-            break
-    return start
+def _read_into(content: memoryview, file: io.BufferedReader) -> int:
+    """Return how many bytes there were. Releasing the view stops it."""
+    done = 0
+    while count := os.preadv(file.fileno(), [content[done:][:_PIECE]], done):
+        done += count
+    return done

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from hybridnet.background import in_background
-from hybridnet.device import CPU, backend_module
+from hybridnet.device import CPU
 from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value, in_order
-from hybridnet.host_memory import Memory, Version, can_reserve_freely, on_small_pages
+from hybridnet.host_memory import Memory, Version, can_reserve_freely, fault_in, on_small_pages
 from hybridnet.plan.backend import Workspaces
 from hybridnet.plan.program import Plan
 from hybridnet.plan.views import aligned
@@ -83,8 +83,9 @@ class Weights:
         size = sum(x.size for x in in_order(outputs) if x.op is None and x.is_constant)
         if _WORTH_MAPPING <= size <= _MOST_EXPECTED and can_reserve_freely():
             with self._lock, suppress(ShapeError):
-                self._spare = spare = _room_on(CPU, _GROWTH * size)
-                in_background(functools.partial(backend_module(CPU).core().fault_in, spare[:size]))
+                spare = on_small_pages(4 * _GROWTH * size)
+                self._spare = np.frombuffer(spare, np.float32)
+                in_background(functools.partial(fault_in, spare[: 4 * size]))
 
     def bound_to(self, plan: Plan) -> Any:
         """Return the constants for ``plan.run``, computing those that no other plan has needed."""

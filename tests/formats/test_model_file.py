@@ -24,7 +24,7 @@ def large(tmp_path, monkeypatch):
     return path
 
 
-def test_the_halves_of_a_large_file_meet(large):
+def test_the_pieces_of_a_large_file_meet(large):
     assert read_ahead(large) == large.read_bytes()
 
 
@@ -76,7 +76,7 @@ def test_an_error_meanwhile_frees_the_memory(large, monkeypatch):
     assert kept and content and mappings[0]() is None
 
 
-@pytest.mark.parametrize(("threads", "limit", "started"), [(2, -1, 3), (1, -1, 0), (2, 2**45, 0)])
+@pytest.mark.parametrize(("threads", "limit", "started"), [(2, -1, 2), (1, -1, 0), (2, 2**45, 0)])
 def test_a_start_uses_other_threads_only_if_it_may(threads, limit, started, tmp_path, monkeypatch):
     model, x = definition(classifier(outputs=10_000)), np.ones((1, 3, 8, 8))
     (saved := hn.Net(model)).save(path := tmp_path / "net.caffemodel")
