@@ -3,6 +3,7 @@
 
 cdef enum:
     MAX_LINKS = 16
+    SIGMOID_VANISHES = -89  # Here exp(-x) overflows, and the bits of its 2**n are just infinity.
 
 cdef struct Link:
     int formula  # An index into FORMULAS.
@@ -116,12 +117,29 @@ cdef inline vec logarithm(vec x, vec _y, vec _z, float _a, float _b) noexcept no
     return vlog(x)
 
 
+cdef inline vec times_sigmoid(vec factor, vec x) noexcept nogil:
+    """factor / (1 + exp(-x)), for x from SIGMOID_VANISHES up.
+
+    exp(-x) is 2**n * (c - r) / (c + r), where c is r * coth(r / 2). That division comes free, and
+    the series for c is short.
+    """
+    x = vmin(vsplat(87), x)
+    cdef vec shifter = integer_shifter() + vsplat(127)  # With the bias of an exponent.
+    cdef vec shifted = shifter - x * vsplat(M_LOG2E)
+    cdef vec n = shifted - shifter
+    cdef vec r = x + n * vsplat(M_LN2)
+    cdef vec rr = r * r
+    cdef vec c = vsplat(2) + rr * (vsplat(0.166666254) - rr * vsplat(2.76673e-3))
+    return factor * (c + r) / (c + r + vfrom_bits(<ivec>(<uvec>vbits(shifted) << 23)) * (c - r))
+
+
 cdef inline vec sigmoid(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:
-    return vsplat(1) / (vsplat(1) + vexp(-x))
+    return times_sigmoid(vsplat(1), vmax(vsplat(SIGMOID_VANISHES), x))
 
 
 cdef inline vec swish(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:
-    return vmax(vsplat(-88), x) / (vsplat(1) + vexp_in_range(clamp(-x, -87, 88)))
+    x = vmax(vsplat(SIGMOID_VANISHES), x)
+    return times_sigmoid(x, x)
 
 
 cdef inline vec swish_gradient(vec dy, vec x, vec z, float a, float b) noexcept nogil:
