@@ -271,6 +271,7 @@ def builds_for_this_cpu():
 lanes, accumulators, panel_vectors = LANES, ACCUMULATORS, PANEL_VECTORS
 
 include "cpu/team.pxi"
+include "cpu/pages.pxi"
 include "cpu/shortcuts.pxi"
 include "cpu/samples.pxi"
 include "cpu/walk.pxi"

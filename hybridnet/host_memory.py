@@ -40,21 +40,20 @@ def aligned_empty(shape: tuple[int, ...]) -> Array:
     return _aligned(np.empty, size, np.float32).reshape(shape)
 
 
-def on_small_pages(length: int, flags: int = 0) -> memoryview:
-    """Return bytes to fill once and then only stream through, which huge pages do not speed up.
-
-    A virtual machine gives its free huge pages back to the host, and then needs 2 ms for each MiB
-    that it takes again: four times as long as for small ones.
-    """
+def fresh_pages(length: int) -> memoryview:
+    """Return bytes for `fault_in`. NumPy would ask for huge pages, however slowly they come."""
     try:
-        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE | flags))[:length]
+        return memoryview(mmap.mmap(-1, max(length, 1), mmap.MAP_PRIVATE))[:length]
     except OSError:
         raise _too_large(length) from None
 
 
-def fault_in(memory: memoryview) -> None:
-    """Touch each page without the GIL, last to first, to meet a thread that is filling them."""
-    kernels_for("baseline").fault_in(memory)
+def fault_in(memory: memoryview, *, backwards: bool = False, only_huge: bool = False) -> None:
+    """Touch the pages without the GIL; ``backwards``, to meet a thread that is filling them.
+
+    ``only_huge`` leaves any small ones to the threads that will fill them, which share that work.
+    """
+    kernels_for("baseline").fault_in(memory, backwards, only_huge)
 
 
 def can_reserve_freely() -> bool:

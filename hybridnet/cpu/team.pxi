@@ -31,7 +31,6 @@ cdef enum:  # In microseconds.
 
 cdef enum:
     POLLS_PER_CLOCK_READING = 32
-    PAGE_BYTES = 4096
 
 cdef enum:
     IDLE, ASLEEP, OFFERED, WORKING, DISMISSED
@@ -151,14 +150,6 @@ cdef int run_with_team(Run* run) except -1:
     threads_at_work -= run.threads
     team.next_idle, idle_teams = idle_teams, team
     return 0
-
-
-def fault_in(unsigned char[::1] memory):
-    """Adding zero atomically loses nothing that another thread writes there."""
-    cdef Py_ssize_t i, pages = memory.shape[0] // PAGE_BYTES
-    with nogil:
-        for i in reversed(range(pages)):
-            shared_add(<Py_ssize_t*>&memory[i * PAGE_BYTES], 0)
 
 
 def available_cores():

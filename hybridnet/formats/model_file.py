@@ -2,7 +2,6 @@
 
 import functools
 import io
-import mmap
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +9,9 @@ from pathlib import Path
 
 from hybridnet.background import in_background
 from hybridnet.errors import ModelError
-from hybridnet.host_memory import can_reserve_freely, fault_in, on_small_pages
+from hybridnet.host_memory import can_reserve_freely, fault_in, fresh_pages
 from hybridnet.limits import MODEL_BYTES
 
-_ALL_PAGES_AT_ONCE = getattr(mmap, "MAP_POPULATE", 0)  # Quicker than a fault for each, on Linux.
 _WORTH_A_THREAD = 2**23  # Bytes.
 _PIECE = 2**27  # Bytes that the thread reads before it looks whether they are still wanted.
 
@@ -22,7 +20,7 @@ def read_model_file(path: str | os.PathLike[str]) -> memoryview:
     if (size := Path(path).stat().st_size) > MODEL_BYTES:
         raise ModelError(f"{path}: the file has {size:,} bytes, and the limit is {MODEL_BYTES:,}.")
     with Path(path).open("rb") as file:
-        content = on_small_pages(size, _ALL_PAGES_AT_ONCE)
+        fault_in(content := fresh_pages(size))
         return content[: file.readinto(content)]
 
 
@@ -34,11 +32,13 @@ def is_worth_reading_ahead(path: str | os.PathLike[str]) -> bool:
 @contextmanager
 def reading_ahead(path: str | os.PathLike[str]) -> Iterator[Callable[[], memoryview]]:
     """Let another thread read the file, and give a function that waits for its bytes."""
-    with Path(path).open("rb") as file, on_small_pages(os.fstat(file.fileno()).st_size) as content:
+    with Path(path).open("rb") as file, fresh_pages(os.fstat(file.fileno()).st_size) as content:
         count = in_background(functools.partial(_read_into, content, file))
 
         def wait() -> memoryview:
-            fault_in(content)  # That is four fifths of what the thread has left to do.
+            fault_in(
+                content, backwards=True
+            )  # That is four fifths of what the thread has left to do.
             return content[: count()]
 
         yield wait
@@ -47,6 +47,9 @@ def reading_ahead(path: str | os.PathLike[str]) -> Iterator[Callable[[], memoryv
 def _read_into(content: memoryview, file: io.BufferedReader) -> int:
     """Return how many bytes there were. Releasing the view stops it."""
     done = 0
-    while count := os.preadv(file.fileno(), [content[done:][:_PIECE]], done):
+    while piece := content[done:][:_PIECE]:
+        fault_in(piece)
+        if not (count := os.preadv(file.fileno(), [piece], done)):
+            break
         done += count
     return done

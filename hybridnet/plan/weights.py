@@ -14,7 +14,7 @@ from hybridnet.device import CPU
 from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value, in_order
-from hybridnet.host_memory import Memory, Version, can_reserve_freely, fault_in, on_small_pages
+from hybridnet.host_memory import Memory, Version, can_reserve_freely, fault_in, fresh_pages
 from hybridnet.plan.backend import Workspaces
 from hybridnet.plan.program import Plan
 from hybridnet.plan.views import aligned
@@ -83,9 +83,9 @@ class Weights:
         size = sum(x.size for x in in_order(outputs) if x.op is None and x.is_constant)
         if _WORTH_MAPPING <= size <= _MOST_EXPECTED and can_reserve_freely():
             with self._lock, suppress(ShapeError):
-                spare = on_small_pages(4 * _GROWTH * size)
+                spare = fresh_pages(4 * _GROWTH * size)
                 self._spare = np.frombuffer(spare, np.float32)
-                in_background(functools.partial(fault_in, spare[: 4 * size]))
+                in_background(functools.partial(fault_in, spare[: 4 * size], backwards=True))
 
     def bound_to(self, plan: Plan) -> Any:
         """Return the constants for ``plan.run``, computing those that no other plan has needed."""
@@ -121,5 +121,6 @@ class Weights:
 
 def _room_on(device: str, size: int) -> Memory:
     if device == CPU and size >= _WORTH_MAPPING:
-        return np.frombuffer(on_small_pages(4 * size), np.float32)
+        fault_in(memory := fresh_pages(4 * size), only_huge=True)
+        return np.frombuffer(memory, np.float32)
     return empty_on(device, size)
