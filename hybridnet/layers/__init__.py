@@ -10,11 +10,12 @@ from hybridnet.layers import (  # noqa: F401 (they register)
     sources,
     statistics,
 )
-from hybridnet.layers.base import GraphLayer, HostLayer, Layer
+from hybridnet.layers.base import ArrayLayer, GraphLayer, HostLayer, Layer
 from hybridnet.layers.registry import create_layer, layer_type_list, register_layer
 from hybridnet.layers.sources import Source
 
 __all__ = [
+    "ArrayLayer",
     "GraphLayer",
     "HostLayer",
     "Layer",

@@ -11,6 +11,7 @@ from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats import schema
 from hybridnet.gradients import backpropagate
 from hybridnet.graph import Value, leaf
+from hybridnet.host_memory import Array
 from hybridnet.layers.fillers import Filler
 from hybridnet.limits import check_tensor
 from hybridnet.primitives.noise import uniform
@@ -152,6 +153,18 @@ class HostLayer(Layer, ABC):
         for blob, is_wanted in zip(bottom, propagate_down, strict=True):
             if is_wanted:
                 blob.gradient.storage.clear()
+
+
+class ArrayLayer(HostLayer, ABC):
+    """A host layer that only computes arrays from arrays, so `Net.run` makes no blobs for it."""
+
+    @abstractmethod
+    def results(self, bottom: Sequence[Array]) -> Sequence[Array]:
+        """Return a new array for each top, of any type. The bottoms must stay as they are."""
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        for blob, values in zip(top, self.results([x.read() for x in bottom]), strict=True):
+            blob.overwrite(values)
 
 
 def axis_of(shape: Shape, axis: int) -> int:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridnet.blob import Blob
 from hybridnet.formats import schema
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
-from hybridnet.layers.base import TWO, GraphLayer, HostLayer
+from hybridnet.layers.base import TWO, ArrayLayer, GraphLayer
 from hybridnet.layers.registry import register_layer
 from hybridnet.limits import UNROLLED_STEPS, check_count, check_table
 from hybridnet.primitives.declaring import require
@@ -71,7 +70,7 @@ class PriorBox(GraphLayer):
 
 
 @register_layer("DetectionOutput")
-class DetectionOutput(HostLayer):
+class DetectionOutput(ArrayLayer):
     """Rows of image, label, score and four corners, from box offsets, class scores and priors."""
 
     param_field = "detection_output_param"
@@ -108,8 +107,8 @@ class DetectionOutput(HostLayer):
         nms = self.param.nms_param
         return int(nms.top_k) if nms.HasField("top_k") and nms.top_k >= 0 else None
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        offsets, scores, priors = (blob.read() for blob in bottom[:3])
+    def results(self, bottom: Sequence[Array]) -> Sequence[Array]:
+        offsets, scores, priors = bottom[:3]
         priors = priors[0].reshape(2, -1, 4)
         found = [
             self._detect(image, offsets[image], scores[image], priors)
@@ -117,7 +116,7 @@ class DetectionOutput(HostLayer):
         ]
         if not any(map(len, found)):
             found = [np.array([[image, *[-1] * 6]]) for image in range(len(offsets))]
-        top[0].overwrite(np.concatenate([np.empty((0, 7)), *found])[None, None])
+        return [np.concatenate([np.empty((0, 7)), *found])[None, None]]
 
     def _detect(self, image: int, offsets: Array, scores: Array, priors: Array) -> Array:
         param, nms = self.param, self.param.nms_param

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridnet.blob import Blob
 from hybridnet.host_memory import Array
-from hybridnet.layers.base import THREE, HostLayer
+from hybridnet.layers.base import THREE, ArrayLayer
 from hybridnet.layers.registry import register_layer
 from hybridnet.limits import check_table
 from hybridnet.primitives.declaring import require
@@ -16,7 +15,7 @@ from hybridnet.tensor import Shape
 
 
 @register_layer("Proposal")
-class Proposal(HostLayer):
+class Proposal(ArrayLayer):
     """Rows of 0 and four corners, from anchors' scores, their offsets and ``im_info``.
 
     A second top has the scores.
@@ -47,18 +46,15 @@ class Proposal(HostLayer):
         )
         return [(1, 5), (1, 1)][: len(self.top_names)]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        param, (height, width, scale) = self.param, bottom[2].read().flat[:3]
-        scores = bottom[0].read()[0, len(self.anchors) :].transpose(1, 2, 0).ravel()
-        boxes = self._decode(bottom[1].read()[0]).clip(0, [width - 1, height - 1] * 2)
+    def results(self, bottom: Sequence[Array]) -> Sequence[Array]:
+        param, (height, width, scale) = self.param, bottom[2].flat[:3]
+        scores = bottom[0][0, len(self.anchors) :].transpose(1, 2, 0).ravel()
+        boxes = self._decode(bottom[1][0]).clip(0, [width - 1, height - 1] * 2)
         best = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= param.min_size * scale).all(1))
         best = best[highest_first(scores[best], param.pre_nms_topn or None)]
         inclusive = boxes[best] + np.array([0, 0, 1, 1])
         best = best[surviving_boxes(inclusive, param.nms_thresh, most=param.post_nms_topn or None)]
-        for blob, rows in zip(
-            top, (np.insert(boxes[best], 0, 0, 1), scores[best, None]), strict=False
-        ):
-            blob.overwrite(rows)
+        return [np.insert(boxes[best], 0, 0, 1), scores[best, None]][: len(self.top_names)]
 
     def _decode(self, offsets: Array) -> Array:
         _, rows, columns = offsets.shape

@@ -10,7 +10,7 @@ from hybridnet.device import CPU, backend_module
 from hybridnet.errors import ShapeError, UnknownNameError
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array, Memory, aligned_empty, aligned_zeros
-from hybridnet.layers import HostLayer
+from hybridnet.layers import ArrayLayer, HostLayer
 from hybridnet.layers.fillers import pass_generator
 from hybridnet.net.engine import Engine
 from hybridnet.net.promises import Pass
@@ -79,7 +79,9 @@ def run_on_arrays(
         x = memories[name]
         return x.storage.read(engine.target.device, x.size) if isinstance(x, Tensor) else x
 
-    def run_on_host(layer: HostLayer) -> None:
+    def tops_of(layer: HostLayer) -> list[Array]:
+        if isinstance(layer, ArrayLayer):
+            return engine.results_of(layer, [*map(blob, layer.bottom_names)])
         own = {name: _host_blob(engine.structure.blobs[name].shape) for name in layer.top_names}
         for name in layer.bottom_names:
             is_callers = memories[memory_of[name]] is inputs.get(memory_of[name])
@@ -88,13 +90,13 @@ def run_on_arrays(
         engine.run_on_host(
             layer, [own[x] for x in layer.bottom_names], [own[x] for x in layer.top_names]
         )
-        for name in layer.top_names:
-            memories[memory_of[name]], shapes[name] = own[name].read(), own[name].shape
+        return [own[name].read() for name in layer.top_names]
 
     for step in route.steps:
         if isinstance(step, HostLayer):
             started = time.perf_counter()
-            run_on_host(step.apart())
+            for name, top in zip(step.top_names, tops_of(step.apart()), strict=True):
+                memories[memory_of[name]], shapes[name] = top, top.shape
             if times is not None:
                 times.append(StepTime(step.name, step.type, time.perf_counter() - started, 0, True))
         else:

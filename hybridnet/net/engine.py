@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from hybridnet.blob import Blob
 from hybridnet.collector import collector_paused
 from hybridnet.errors import ShapeError
 from hybridnet.forks import own_lock
 from hybridnet.graph import Value
 from hybridnet.host_memory import Array
-from hybridnet.layers import GraphLayer, HostLayer, Layer
+from hybridnet.layers import ArrayLayer, GraphLayer, HostLayer, Layer
 from hybridnet.net.backward_trace import BackwardTrace, Origin
 from hybridnet.net.flow import BackwardRoute, BackwardStage
 from hybridnet.net.route import Stage, route_between, route_to
@@ -97,6 +99,11 @@ class Engine:
             for blob in bottom:
                 blob.storage.was_read = True
             layer.forward(bottom, top)
+
+    def results_of(self, layer: ArrayLayer, bottom: Sequence[Array]) -> list[Array]:
+        with self.structure.blaming(layer.spec):
+            layer.check_bottoms([x.shape for x in bottom])
+            return [np.ascontiguousarray(x, np.float32) for x in layer.results(bottom)]
 
 
 @collector_paused()

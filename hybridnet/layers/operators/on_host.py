@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hybridnet.blob import Blob
 from hybridnet.host_memory import Array
-from hybridnet.layers.base import TWO, HostLayer
+from hybridnet.layers.base import TWO, ArrayLayer
 from hybridnet.layers.operators.declaring import call
 from hybridnet.layers.operators.layer import decoded_attributes
 from hybridnet.primitives.declaring import check_countable, require
@@ -17,7 +16,7 @@ from hybridnet.primitives.suppression import surviving_boxes
 from hybridnet.tensor import Shape
 
 
-class _Listing(HostLayer):
+class _Listing(ArrayLayer):
     """It lists indices. Until it runs, it has the shape for one of them."""
 
     param_field = "operator_param"
@@ -38,8 +37,8 @@ class _Listing(HostLayer):
         check_countable(max(max(shape, default=0) for shape in bottom))
         return [self.first_shape(bottom)]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        top[0].overwrite(call(self.listed, [blob.read() for blob in bottom], self._attributes, {}))
+    def results(self, bottom: Sequence[Array]) -> Sequence[Array]:
+        return [call(self.listed, bottom, self._attributes, {})]
 
 
 class NonZero(_Listing):
