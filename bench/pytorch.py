@@ -1,11 +1,22 @@
-"""A benchmark net in PyTorch, at its best: normalisation folded, and channels last."""
+"""A benchmark net in PyTorch, at its best: channels last, and for inference BatchNorm folded."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 
 import torch
 from torch.nn import functional
 
-from bench.graph import INPUT, LRN_ALPHA, LRN_BETA, LRN_SIZE, OUTPUT, Graph, Node
+from bench.graph import (
+    INPUT,
+    LRN_ALPHA,
+    LRN_BETA,
+    LRN_SIZE,
+    NORM_EPSILON,
+    OUTPUT,
+    Array,
+    Graph,
+    Node,
+)
 
 
 def placed(tensor: torch.Tensor, device: str, dtype: torch.dtype) -> torch.Tensor:
@@ -31,11 +42,35 @@ def as_function(graph: Graph, device: str, dtype: torch.dtype) -> Callable[..., 
     return forward
 
 
+def as_trainable(graph: Graph) -> tuple[Callable[..., torch.Tensor], list[torch.Tensor]]:
+    """Return a function from images to scores before the softmax, and the weights to learn."""
+
+    def tensors(arrays: Iterable[Array]) -> list[torch.Tensor]:
+        return [placed(torch.from_numpy(x), "cpu", torch.float32) for x in arrays]
+
+    weights = {node.name: tensors(node.params) for node in graph.nodes}
+    norms = {node.name: tensors(node.norm) for node in graph.nodes if node.norm}
+    learned = itertools.chain(*weights.values(), *(norm[2:] for norm in norms.values()))
+
+    def scores(images: torch.Tensor) -> torch.Tensor:
+        values = {INPUT: images}
+        for node in graph.nodes[1:-1]:
+            y = _apply(node, [values[name] for name in node.inputs], weights[node.name])
+            if node.norm:
+                y = functional.batch_norm(y, *norms[node.name], training=True, eps=NORM_EPSILON)
+            values[node.name] = y.relu_() if node.relu else y
+        return y.flatten(1)
+
+    return scores, [x.requires_grad_() for x in learned]
+
+
 def _apply(node: Node, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> torch.Tensor:
     x = inputs[0]
     match node.kind:
         case "conv":
-            return functional.conv2d(x, *weights, node.stride, node.pad, 1, node.groups)
+            return functional.conv2d(
+                x, *weights, stride=node.stride, padding=node.pad, groups=node.groups
+            )
         case "dense":
             return functional.linear(x.flatten(1), *weights)
         case "max_pool":

@@ -15,9 +15,8 @@ import numpy as np
 
 import hybridnet as hn
 from bench import nets
+from bench.training import WARM_UP_STEPS, feed, training_settings
 from hybridnet.cli.flags import count
-from hybridnet.formats import schema
-from hybridnet.formats.prototxt import read_definition
 from hybridnet.parallel.job import join_job
 
 # The ranks talk to each other on this machine alone.
@@ -25,7 +24,6 @@ LOOPBACK = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
 MPICH_FLAGS = "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo"
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ.get('PATH')}")
 GIGABITS = (1, 10, 100)
-WARM_UP_STEPS = 2
 
 
 def python_ranks(ranks: int) -> list[str]:
@@ -38,28 +36,12 @@ def bytes_sent(gradient_bytes: int, ranks: int) -> float:
     return 2 * gradient_bytes * (ranks - 1) / ranks
 
 
-def training_settings(model: Path) -> schema.Message:
-    """Give a suite net labels and a loss, and let its BatchNorm learn."""
-    net = read_definition(model).net
-    feed, softmax = net.layer[0], net.layer[-1]
-    feed.top.append("label")
-    feed.input_param.shape.add(dim=feed.input_param.shape[0].dim[:1])
-    softmax.type = "SoftmaxWithLoss"
-    softmax.bottom.append("label")
-    for layer in net.layer:
-        if layer.type == "BatchNorm":
-            layer.batch_norm_param.ClearField("use_global_stats")
-    return schema.SolverParameter(net_param=net, base_lr=1e-5, momentum=0.9, lr_policy="fixed")
-
-
 def train(model: str, weights: str, steps: str) -> None:
     """Be one rank. A lone one is an ordinary solver, so that it pays nothing for being parallel."""
     job = join_job()
     kind = hn.ParallelSolver if job.size > 1 else hn.Solver
     solver = kind(training_settings(Path(model)), threads=1, weights=weights)
-    data, label = solver.net.blobs["data"], solver.net.blobs["label"]
-    data.assign(nets.images(data.shape, seed=job.rank))
-    label.assign(np.arange(label.size))
+    feed(solver.net, seed=job.rank)
     solver.step(WARM_UP_STEPS)
     started = time.perf_counter()
     solver.step(int(steps))
