@@ -47,19 +47,20 @@ if TYPE_CHECKING:
         get_solver,
     )
 else:
+    _LATE_MODULES = {
+        "compute_features": "features",
+        "finetune": "finetuning",
+        "ParallelSolver": "parallel",
+        "Solver": "solver",
+    }
 
     def __getattr__(name: str) -> object:
         """Import the larger jobs when they are first named, so that a net starts sooner."""
-        if name in ("features", "finetuning", "parallel", "solver"):
+        if name in _LATE_MODULES.values():
             return importlib.import_module(f"{__name__}.{name}")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        homes = {
-            "compute_features": "features",
-            "finetune": "finetuning",
-            "ParallelSolver": "parallel",
-        }
-        return getattr(importlib.import_module(f"{__name__}.{homes.get(name, 'solver')}"), name)
+        return getattr(__getattr__(_LATE_MODULES.get(name, "solver")), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -106,7 +106,10 @@ cdef void direct_item(
         multiply(product, tiles, worker.density)
     activate(&op.ending, out)
     if narrows:
-        narrow_output(operands, &op.ending, out, first * w.out_pitch, w.out_pitch, panel.channel)
+        narrow_rows(
+            operands[0] + first * w.out_pitch + panel.channel // op.ending.narrowing.per_word,
+            w.out_pitch, out, op.ending.narrowing,
+        )
 
 
 def direct(

@@ -56,12 +56,3 @@ cdef void apply_in_place(int formula, Rows rows) noexcept nogil:
     for i in range(4):
         block.start[i], row_strides[i], column_strides[i] = rows.start, rows.pitch, 1
     run_link(&link, &block, ahead)
-
-
-cdef inline void narrow_output(
-    float** operands, const Ending* ending, Rows rows, Py_ssize_t at, Py_ssize_t pitch,
-    Py_ssize_t channel,
-) noexcept nogil:
-    """Write rows of floats, which start at that channel, to the output's pixels from `at` on."""
-    cdef float* out = operands[0] + at + channel // ending.narrowing.per_word
-    narrow_rows(out, pitch, rows, ending.narrowing)
