@@ -76,7 +76,7 @@ def _add_train_flags(parser: ArgumentParser) -> None:
 
 def _add_test_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help="a prototxt with data layers")
-    parser.add_argument("--weights", help="its caffemodel")
+    parser.add_argument("--weights", type=flags.unless_empty, help="its caffemodel")
     parser.add_argument("--iterations", type=flags.count, default=50, help="batches (default: 50)")
     _add_state_flags(parser)
     flags.add_engine_flags(parser)

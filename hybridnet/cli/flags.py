@@ -18,7 +18,7 @@ def add_model_flags(parser: argparse.ArgumentParser, bare: bool = False) -> None
     )
     if bare:
         either.add_argument("model", nargs="?", default=argparse.SUPPRESS, help="same as --model")
-    group.add_argument("--weights", help="the prototxt's caffemodel")
+    group.add_argument("--weights", type=unless_empty, help="the prototxt's caffemodel")
     add_engine_flags(parser)
 
 
@@ -69,3 +69,8 @@ def count(text: str) -> int:
 
 def words(text: str) -> list[str]:
     return [word for word in text.split(",") if word]
+
+
+def unless_empty(text: str) -> str | None:
+    """Scripts pass an unset variable to mean no file, as Caffe's flags allow."""
+    return text or None

@@ -122,11 +122,13 @@ def test_test_logs_each_batch_and_the_means(capsys):
     ]
 
 
-def test_caffe_time_logs_both_passes_without_the_database(monkeypatch, capsys):
+@pytest.mark.parametrize("unset", [[], ["-weights", ""], ["--weights="]])
+def test_caffe_time_logs_both_passes_without_the_database(unset, monkeypatch, capsys):
     Path("net.prototxt").write_text(
         source("Data", "", "crop_size: 4").replace("db", "gone") + CLASSIFIER
     )
-    monkeypatch.setattr(sys, "argv", ["caffe", "-iterations", "2", "time", "-model=net.prototxt"])
+    words = ["caffe", "-iterations", "2", "time", "-model=net.prototxt", *unset]
+    monkeypatch.setattr(sys, "argv", words)
     assert programs.caffe() == 0
     times = dict(
         re.findall(r"^(Average .*|Total Time): (.*) ms\.$", "\n".join(logged(capsys)), re.M)
