@@ -140,6 +140,18 @@ def test_proposals_drop_small_boxes_and_come_with_scores():
     np.testing.assert_allclose(kept, [[0.5], [0.2]])
 
 
+@pytest.mark.parametrize("least", [5, 1000])
+@pytest.mark.parametrize("tops", [1, 2])
+def test_run_gives_the_proposals_of_forward_and_leaves_its_inputs(tops, least):
+    text = f"proposal_param {{ ratio: 1 scale: 1 min_size: {least} }}"
+    net = single("Proposal", (1, 2, 3, 3), (1, 4, 3, 3), [[99, 99, 1]], text=text, tops=tops)
+    inputs = {name: net.blobs[name].get() for name in net.inputs}
+    results, expected = net.run(inputs), net.forward()
+    assert results.keys() == expected.keys() and (len(results["y0"]) > 0) == (least == 5)
+    for name, array in (results | inputs).items():
+        np.testing.assert_array_equal(array, net.blobs[name].data, strict=True)
+
+
 def test_a_filter_that_keeps_nothing():
     net = single("Filter", X, np.zeros(3))
     assert net.forward()["y0"].shape == (0, 2, 4, 4)
