@@ -102,6 +102,7 @@ def instruction_set() -> str:
     return [name for name in instruction_sets() if name in allowed][-1]
 
 
+@functools.cache
 def kernels_for(build: str) -> ModuleType:
     """Import one build of ``_core.pyx``."""
     suffix = "" if build == "baseline" else f"_{build}"

@@ -4,6 +4,7 @@ A child has only the thread that forked, so a lock that another one held would s
 """
 
 import importlib
+import logging  # noqa: F401 (see below)
 import os
 import threading
 import weakref
@@ -13,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+# Imports take logging's lock, so a fork must take this one first. The latest hook runs first.
 _importing = threading.RLock()
 os.register_at_fork(
     before=lambda: _importing.acquire(),

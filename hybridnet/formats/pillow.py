@@ -11,7 +11,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return import_before_fork(f"PIL.{name}")
+        return globals().setdefault(name, import_before_fork(f"PIL.{name}"))
 
 
 __all__ = ["Image", "ImageOps", "JpegImagePlugin", "PngImagePlugin"]

@@ -1,5 +1,7 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack
 
@@ -56,6 +58,21 @@ def test_a_fork_waits_for_a_late_import(tmp_path, monkeypatch):
     threading.Thread(target=import_before_fork, args=["slow_family"]).start()
     assert begun.wait(30)
     assert in_child(lambda: import_before_fork("slow_family").__name__) == "slow_family"
+
+
+def test_a_fork_does_not_hold_the_lock_of_logging_that_a_late_import_needs(tmp_path):
+    (tmp_path / "logs.py").write_text(
+        "import logging, sys, time; sys.begun.set(); time.sleep(0.2); logging.getLogger('late')"
+    )
+    script = """if True:
+        from hybridnet.forks import import_before_fork
+        import logging, os, sys, threading
+        sys.begun = threading.Event()
+        threading.Thread(target=import_before_fork, args=["logs"]).start()
+        sys.begun.wait()
+        os.fork()
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, timeout=30, check=True)
 
 
 def test_no_lock_that_another_thread_held_is_locked_in_the_child():
