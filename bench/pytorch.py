@@ -51,6 +51,7 @@ def as_trainable(graph: Graph) -> tuple[Callable[..., torch.Tensor], list[torch.
     weights = {node.name: tensors(node.params) for node in graph.nodes}
     norms = {node.name: tensors(node.norm) for node in graph.nodes if node.norm}
     learned = itertools.chain(*weights.values(), *(norm[2:] for norm in norms.values()))
+    last_reader = {name: node for node in graph.nodes for name in node.inputs}
 
     def scores(images: torch.Tensor) -> torch.Tensor:
         values = {INPUT: images}
@@ -59,6 +60,7 @@ def as_trainable(graph: Graph) -> tuple[Callable[..., torch.Tensor], list[torch.
             if node.norm:
                 y = functional.batch_norm(y, *norms[node.name], training=True, eps=NORM_EPSILON)
             values[node.name] = y.relu_() if node.relu else y
+            values = {name: x for name, x in values.items() if last_reader[name] is not node}
         return y.flatten(1)
 
     return scores, [x.requires_grad_() for x in learned]
