@@ -130,7 +130,8 @@ cdef inline vec times_sigmoid(vec factor, vec x) noexcept nogil:
     cdef vec r = x + n * vsplat(M_LN2)
     cdef vec rr = r * r
     cdef vec c = vsplat(2) + rr * (vsplat(0.166666254) - rr * vsplat(2.76673e-3))
-    return factor * (c + r) / (c + r + vfrom_bits(<ivec>(<uvec>vbits(shifted) << 23)) * (c - r))
+    cdef vec power_of_two = vfrom_bits(<ivec>(<uvec>vbits(shifted) << 23))
+    return factor * ((c + r) / (c + r + power_of_two * (c - r)))
 
 
 cdef inline vec sigmoid(vec x, vec _y, vec _z, float _a, float _b) noexcept nogil:

@@ -19,6 +19,8 @@ _PIECE = 2**27  # Bytes that the thread reads before it looks whether they are s
 def read_model_file(path: str | os.PathLike[str]) -> memoryview:
     if (size := Path(path).stat().st_size) > MODEL_BYTES:
         raise ModelError(f"{path}: the file has {size:,} bytes, and the limit is {MODEL_BYTES:,}.")
+    if Path(path).is_fifo():
+        raise ModelError(f"{path}: this is a pipe. Save its content, and pass that file.")
     with Path(path).open("rb") as file:
         fault_in(content := fresh_pages(size))
         return content[: file.readinto(content)]
@@ -36,9 +38,7 @@ def reading_ahead(path: str | os.PathLike[str]) -> Iterator[Callable[[], memoryv
         count = in_background(functools.partial(_read_into, content, file))
 
         def wait() -> memoryview:
-            fault_in(
-                content, backwards=True
-            )  # That is four fifths of what the thread has left to do.
+            fault_in(content, backwards=True)  # Faults are most of the thread's work.
             return content[: count()]
 
         yield wait

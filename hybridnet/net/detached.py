@@ -1,5 +1,6 @@
 """A pass from arrays to fresh arrays. It touches no blob, so threads can run it at once."""
 
+import math
 import time
 from collections.abc import Hashable, Mapping
 
@@ -71,6 +72,8 @@ def run_on_arrays(
 
     def blob(name: str) -> Array:
         values = memories[memory_of[name]]
+        if values.size != math.prod(shapes[name]):
+            raise ShapeError(f"An in-place layer has resized the memory that {name!r} shares.")
         return (values.read() if isinstance(values, Tensor) else values).reshape(shapes[name])
 
     def memory(name: Hashable, value: Value) -> Memory:

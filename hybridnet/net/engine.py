@@ -103,7 +103,7 @@ class Engine:
     def results_of(self, layer: ArrayLayer, bottom: Sequence[Array]) -> list[Array]:
         with self.structure.blaming(layer.spec):
             layer.check_bottoms([x.shape for x in bottom])
-            return [np.ascontiguousarray(x, np.float32) for x in layer.results(bottom)]
+            return [np.asarray(x, np.float32, order="C") for x in layer.results(bottom)]
 
 
 @collector_paused()

@@ -37,6 +37,12 @@ def test_faulting_in_from_both_ends_loses_no_byte(tmp_path, monkeypatch):
     assert bytes(read_ahead(path)) == bytes(model_file.read_model_file(path)) == content
 
 
+def test_a_pipe_is_not_taken_for_an_empty_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "weights")
+    with pytest.raises(hn.ModelError, match="weights: this is a pipe"):
+        hn.Net(definition(classifier()), weights=pipe)
+
+
 def test_short_reads_are_continued(large, monkeypatch):
     preadv = os.preadv
     monkeypatch.setattr(os, "preadv", lambda file, parts, at: preadv(file, [parts[0][:700]], at))

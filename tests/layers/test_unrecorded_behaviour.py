@@ -241,3 +241,17 @@ def test_a_definition_that_contradicts_itself_is_refused(kind, bottoms, text):
 
 def test_empty_blobs():
     assert forward("Normalize", (2, 4, 0, 6)).shape == (2, 4, 0, 6)
+
+
+def test_run_refuses_a_blob_whose_shared_memory_was_resized_in_place():
+    text = """input: 'a' input_shape { dim: [1, 1, 4, 4] }
+        layer { name: 'r' type: 'ReLU' bottom: 'a' top: 'b' }
+        layer { name: 's' type: 'Split' bottom: 'b' top: 'c' }
+        layer { name: 'p' type: 'Pooling' bottom: 'c' top: 'c' pooling_param { kernel_size: 2 } }"""
+    with pytest.raises(hn.ShapeError, match="resized the memory that 'b' shares"):
+        hn.Net(definition(text)).run(np.ones((1, 1, 4, 4)), ["b"])
+
+
+def test_swish_passes_the_largest_float():
+    largest = np.finfo(np.float32).max
+    assert list(forward("Swish", [largest, -largest])) == [largest, 0]
