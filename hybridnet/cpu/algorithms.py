@@ -10,7 +10,13 @@ from hybridnet.cpu.bands import in_bands
 from hybridnet.cpu.convolution import depthwise, direct, dot, gemv
 from hybridnet.cpu.epilogue import absorb_activation
 from hybridnet.cpu.packing import Panels, packed, tile_width
-from hybridnet.cpu.quantised import narrow_at_source, narrow_direct, narrow_gemv, per_word_for
+from hybridnet.cpu.quantised import (
+    early_short_sums,
+    narrow_at_source,
+    narrow_direct,
+    narrow_gemv,
+    per_word_for,
+)
 from hybridnet.cpu.reduction import in_pairs, longest_sum, side_by_side
 from hybridnet.cpu.samples import by_sample
 from hybridnet.cpu.siblings import with_siblings_merged
@@ -51,9 +57,14 @@ def arrange(graph: Graph, target: Target) -> Graph:
     graph = in_bands(with_siblings_merged(graph.rewritten(absorb_activation)), target)
     if target.precision == "fp32":
         return graph
+    exact = early_short_sums(graph) if target.precision == "bf16" else set()
+
+    def chosen(old: Value, value: Value) -> Value:
+        own = target._replace(precision="fp32") if old in exact else target
+        return select(value, own) if value.op in (conv, linear) else value
+
     # Who can write narrow values shows only once the convolutions are chosen.
-    graph = graph.rewritten(lambda x, _: select(x, target) if x.op in (conv, linear) else x)
-    return graph.rewritten(narrow_at_source)
+    return graph.rebuilt(chosen).rewritten(narrow_at_source)
 
 
 def select(value: Value, target: Target) -> Value:

@@ -3,6 +3,7 @@
 Only the operands of the products are narrow. Sums, residuals and all other layers stay float32.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,37 @@ from hybridnet.cpu.convolution import depthwise, direct, gemv
 from hybridnet.cpu.narrow import BF16, SIGNED_BYTES, Narrowing, narrow, narrowed
 from hybridnet.cpu.packing import Panels, pack, tile_width
 from hybridnet.cpu.steps import core
-from hybridnet.graph import IsPrivate, Value
+from hybridnet.graph import Graph, IsPrivate, Value
 from hybridnet.plan.lowering import computed_by, padded_for
-from hybridnet.primitives.convolution import RESIDUAL
+from hybridnet.primitives.convolution import RESIDUAL, conv, linear
 from hybridnet.primitives.elementwise import absolute, clamp, divide, scale_shift
 from hybridnet.primitives.indexing import gathered
 from hybridnet.primitives.movement import concat, joined, permute, reshape
 from hybridnet.primitives.reduction import sum_over, top_k
 
-# Sums of no more than this stay float32 under bf16. They gain least, since they wait for memory,
-# and they come early in a net, where what follows can amplify their rounding a hundredfold.
 _FEW_PRODUCTS = 64
+_EARLY = 4  # Convolutions on the way from the input: a ResNet's stem and first block.
 _MOST_BYTE_PRODUCTS = 2**31 // (255 * 127)  # Any more could overflow a sum.
 _SHIFTER = 1.5 * 2**23  # Adding it rounds a float to a whole number.
+
+
+def early_short_sums(graph: Graph) -> set[Value]:
+    """Return the convolutions that stay float32 under bf16.
+
+    They gain least, since they wait for memory, and later ones can amplify their rounding a
+    hundredfold.
+    """
+    depths: dict[Value, int] = {}
+    for x in graph.order:
+        depths[x] = (x.op in (conv, linear)) + max((depths.get(y, 0) for y in x.inputs), default=0)
+    early = (x for x, depth in depths.items() if x.op in (conv, linear) and depth <= _EARLY)
+    return {x for x in early if math.prod(x.operands[1].shape[1:]) <= _FEW_PRODUCTS}
 
 
 def per_word_for(value: Value, precision: str) -> int:
     """Return how many of a convolution's inputs a word could hold."""
     weights, count = value.operands[1], 1
-    if precision == "bf16" and weights.size > _FEW_PRODUCTS * weights.shape[0]:
+    if precision == "bf16":
         count = BF16.per_word
     elif "reach" in value.attributes and weights.size <= _MOST_BYTE_PRODUCTS * weights.shape[0]:
         count = SIGNED_BYTES.per_word

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hybridnet import cpu
-from hybridnet.cpu import algorithms
+from hybridnet.cpu import algorithms, quantised
 from hybridnet.plan.calibration import Reach
 from hybridnet.primitives import elementwise as ew
 from hybridnet.primitives import movement as mv
@@ -20,6 +20,7 @@ CASES = [
     convolution((2, 9, 8, 21), 33, (2, 3), (2, 1), (1, 0, 2, 3), (1, 2), end="relu"),
     convolution((1, 8, 9, 80), 34, 3, 1, 1, groups=2, end="leak"),
     convolution((1, 9, 9, 64), 32, 3, 1, 1, groups=8, end="plain"),
+    *(convolution((1, 1, pixels, k), 19, 1, end="leak") for pixels in (1, 11) for k in (1, 2, 5)),
 ]
 
 
@@ -47,7 +48,8 @@ def reaching(product, precision, reach):
 
 @pytest.mark.parametrize("reach", [Reach(255, False), Reach(127, True)], ids=["positive", "signed"])
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_whole_numbers_are_multiplied_exactly(case, reach, precision):
+def test_whole_numbers_are_multiplied_exactly(case, reach, precision, monkeypatch):
+    monkeypatch.setattr(quantised, "_EARLY", 0)
     x, residual, weights, *rest = case.arrays()
     x = whole(x.shape, -reach.peak * reach.is_signed, reach.peak)
     planned = Planned(

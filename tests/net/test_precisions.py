@@ -49,6 +49,20 @@ def test_bf16_rounds_and_stays_close(batch):
     assert 1e-4 < error(got, expected) < 1e-2
 
 
+@needs_bf16
+@pytest.mark.parametrize(("inputs", "exact_layers"), [(64, 4), (65, 0)])
+def test_bf16_leaves_only_early_short_sums_in_float32(inputs, exact_layers):
+    text = f'input: "c0" input_shape {{ dim: [1, {inputs}, 12, 12] }}'
+    text += "".join(layer(f"c{i + 1}", f"c{i}", 64, 1) for i in range(5))
+    x, results = np.random.default_rng(0).uniform(-1, 1, (1, inputs, 12, 12)), []
+    for precision in ("bf16", "fp32"):
+        hn.set_random_seed(0)
+        net = hn.Net(definition(text), precision=precision)
+        results.append(net.run(x, [f"c{i + 1}" for i in range(5)]).values())
+    errors = list(map(error, *results))
+    assert not any(errors[:exact_layers]) and all(1e-4 < x < 1e-2 for x in errors[exact_layers:])
+
+
 @needs_int8
 @pytest.mark.parametrize("batch", [1, 4])
 def test_int8_stays_close_on_inputs_that_calibration_never_saw(batch):
