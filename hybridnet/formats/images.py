@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -45,7 +46,9 @@ def decode_like_caffe(file: BinaryIO, name: str) -> pillow.Image.Image:
     """As `decode_image`, with a JPEG's colours as Caffe's data layers get them."""
     with _opened(file, name) as image:
         if jpeg.has_halved_colour(image):
-            return pillow.ImageOps.exif_transpose(jpeg.decode_like_libjpeg9(image, _open(file)))
+            return pillow.ImageOps.exif_transpose(
+                jpeg.decode_like_libjpeg9(image, _open(file, name))
+            )
     return decode_image(file, name)
 
 
@@ -86,7 +89,7 @@ def _opened(file: BinaryIO, name: str) -> Iterator[pillow.Image.Image]:
     """Pillow decodes late, so this also rewords whatever goes wrong within the block."""
     file = file if file.seekable() else io.BytesIO(file.read())
     try:
-        image = _open(file)
+        image = _open(file, name)
         check_pixels((image.height, image.width), name)
         yield image
     except UnidentifiedImageError:
@@ -101,15 +104,14 @@ def _opened(file: BinaryIO, name: str) -> Iterator[pillow.Image.Image]:
         raise ImageError(f"{name}: cannot be decoded: {error}") from error
 
 
-def _open(file: BinaryIO) -> pillow.Image.Image:
+def _open(file: BinaryIO, name: str) -> pillow.Image.Image:
     """`Image.open` has a limit of its own, for the whole process, which phones' photos exceed."""
-    from hybridnet.formats import pillow
-
     file.seek(0)
     signature = file.read(3)
     file.seek(0)
     if signature == b"\xff\xd8\xff":
-        image = pillow.JpegImagePlugin.JpegImageFile(file)
+        check_pixels(size := jpeg.declared_size(file), name)
+        image = jpeg.open_with_room(file, math.prod(size))
         jpeg.refuse_unfinished(file)
         return image
     if signature == b"\x89PN":

@@ -1,4 +1,4 @@
-"""What Pillow leaves to do for a JPEG: finding its end, and colour as Caffe 1.0 reads it.
+"""What Pillow leaves to do for a JPEG: large sizes, its end, and colour as Caffe 1.0 reads it.
 
 Most JPEGs hold colour at half size. Pillow's libjpeg-turbo enlarges it linearly, and the libjpeg 9
 of conda's Caffe by evaluating each 8x8 block's cosines at 16x16 points. At sharp edges the two are
@@ -8,13 +8,17 @@ of conda's Caffe by evaluating each 8x8 block's cosines at 16x16 points. At shar
 from __future__ import annotations
 
 import os
+import struct
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hybridnet.forks import own_lock
 from hybridnet.formats import pillow
 
+_FRAME_MARKERS = set(range(0xFFC0, 0xFFD0)) - {0xFFC4, 0xFFC8, 0xFFCC}
+_SEGMENT = struct.Struct(">HHxHH")  # A marker and a length; in a frame, its height and width.
 _END_OF_IMAGE = b"\xff\xd9"
 _TAIL = 8  # Bytes.
 _BLOCK = 8
@@ -25,6 +29,40 @@ _TO_RGB = (
     *(1, -0.344136, -0.714136, 135.458816),
     *(1, 1.772, 0, -226.816),
 )
+
+
+def declared_size(file: BinaryIO) -> tuple[int, int]:
+    """Return the height and width, or zeros if the headers are out of the ordinary."""
+    file.seek(start := 2)
+    while len(head := file.read(_SEGMENT.size)) == _SEGMENT.size and head[0] == 0xFF:
+        marker, length, height, width = _SEGMENT.unpack(head)
+        if marker in _FRAME_MARKERS:
+            return height, width
+        file.seek(start := start + 2 + length)
+    return 0, 0
+
+
+class _Opener:
+    """Since 13.1, Pillow reads no header past its limit for the whole process.
+
+    That limit guards the program's other threads too, so it is raised only for such a header.
+    """
+
+    _lock = own_lock()
+
+    def __call__(self, file: BinaryIO, pixels: int) -> pillow.Image.Image:
+        file.seek(0)
+        with self._lock:
+            if (limit := pillow.Image.MAX_IMAGE_PIXELS) is not None and limit < pixels:
+                pillow.Image.MAX_IMAGE_PIXELS = pixels
+                try:
+                    return pillow.JpegImagePlugin.JpegImageFile(file)
+                finally:
+                    pillow.Image.MAX_IMAGE_PIXELS = limit
+        return pillow.JpegImagePlugin.JpegImageFile(file)
+
+
+open_with_room = _Opener()
 
 
 def refuse_unfinished(file: BinaryIO) -> None:

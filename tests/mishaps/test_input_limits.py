@@ -107,11 +107,15 @@ def test_text_cannot_nest_deeply_because_no_message_holds_itself():
         hn.Net("net.prototxt")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limit", [100, 599, None])
+@pytest.mark.parametrize("options", [{}, {"progressive": True, "icc_profile": bytes(70_000)}])
 @pytest.mark.parametrize("name", ["phone.jpg", "phone.png"])
-def test_pillows_lower_limit_does_not_apply(name, monkeypatch):
-    Image.new("RGB", (30, 20)).save(name)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+def test_pillows_lower_limit_does_not_apply(name, options, limit, monkeypatch):
+    Image.new("RGB", (30, 20)).save(name, **options)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     assert read_image(name).size == (30, 20)
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 def test_a_wide_strip_is_resized_in_little_memory():
