@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridnet.collector import collector_paused
-from hybridnet.errors import ShapeError
+from hybridnet.errors import ShapeError, allocating
 from hybridnet.graph import Graph, Value, in_order, leaf, rebuild
 from hybridnet.host_memory import Array, Memory
 from hybridnet.plan.backend import Target, Workspaces, backend_for
@@ -35,6 +35,7 @@ class Plan:
     """
 
     @collector_paused()
+    @allocating()  # Some kernels need large tables.
     def __init__(
         self,
         inputs: Sequence[Value] | None,

@@ -255,3 +255,13 @@ def test_run_refuses_a_blob_whose_shared_memory_was_resized_in_place():
 def test_swish_passes_the_largest_float():
     largest = np.finfo(np.float32).max
     assert list(forward("Swish", [largest, -largest])) == [largest, 0]
+
+
+def test_running_out_of_memory_while_planning_is_a_shape_error(monkeypatch):
+    def fail(_):
+        raise MemoryError
+
+    net = single("ReLU", X)
+    monkeypatch.setattr("hybridnet.plan.program.optimise", fail)
+    with pytest.raises(hn.ShapeError, match="not enough memory"):
+        net.forward()
