@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybridnet.errors import HybridnetError
-from hybridnet.formats.names import quote
+from hybridnet.formats.names import check_file_name, quote
 from hybridnet.formats.text import read_lines
 
 # HEIC cannot be decoded. It is listed so that such photos are reported, not passed over.
@@ -77,7 +77,7 @@ def locate(name: str, named_in: Path | None) -> Path:
         beside = named_in.parent / name
         if os.path.lexists(beside):
             return beside
-    return Path(name)
+    return Path(check_file_name(name))
 
 
 def read_image_list(path: str | os.PathLike[str]) -> Iterator[ListedImage]:

@@ -6,6 +6,8 @@ import os
 import re
 import unicodedata
 
+from hybridnet.errors import ModelError
+
 # Control codes, line separators, what turns the text round or is barred from XML, and the
 # surrogates that stand for bytes that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff\ud800-\udfff]")
@@ -39,3 +41,9 @@ def why_missing(path: str) -> str:
     if any(map(os.path.lexists, spellings)):
         return " (the file's name has its accents in another Unicode form, as from a Mac)"
     return ""
+
+
+def check_file_name(name: str) -> str:
+    if "\0" in name:
+        raise ModelError(f"{quote(name)} cannot name a file: it holds a NUL character.")
+    return name

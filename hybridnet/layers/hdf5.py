@@ -10,6 +10,7 @@ from hybridnet.blob import Blob
 from hybridnet.errors import ModelError, ShapeError
 from hybridnet.formats import hdf5_data
 from hybridnet.formats.image_list import locate
+from hybridnet.formats.names import check_file_name
 from hybridnet.layers.base import NONE, SOME, TWO, HostLayer
 from hybridnet.layers.prefetch import Batch, Loader, PrefetchingSource, epoch_order
 from hybridnet.layers.registry import register_layer
@@ -101,7 +102,7 @@ class HDF5Output(HostLayer):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.check(self.param.file_name, "file_name must be set.")
-        self._path = Path(self.param.file_name).absolute()
+        self._path = Path(check_file_name(self.param.file_name)).absolute()
         if rank := solver_rank():  # Replicas must not write over each other.
             self._path = self._path.with_stem(f"{self._path.stem}.{rank}")
         self._write = hdf5_data.start_file

@@ -265,3 +265,17 @@ def test_running_out_of_memory_while_planning_is_a_shape_error(monkeypatch):
     monkeypatch.setattr("hybridnet.plan.program.optimise", fail)
     with pytest.raises(hn.ShapeError, match="not enough memory"):
         net.forward()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "type: 'ImageData' top: 'a' top: 'b' image_data_param { source: NAME batch_size: 1 }",
+        "type: 'HDF5Data' top: 'a' top: 'b' hdf5_data_param { source: NAME batch_size: 1 }",
+        "type: 'HDF5Output' bottom: 'x' bottom: 'x' hdf5_output_param { file_name: NAME }",
+    ],
+)
+def test_a_file_name_with_a_nul_is_refused(text):
+    text = "input: 'x' input_shape { dim: 1 } layer { name: 'it' " + text + " }"
+    with pytest.raises(hn.ModelError, match=r"layer 'it'.* holds a NUL"):
+        hn.Net(definition(text.replace("NAME", r"'a\000'")))
