@@ -48,6 +48,12 @@ install_packages() {
 version=$(arm_python -c 'import sysconfig; print(sysconfig.get_python_version())')
 [ "$arm/installed" -nt pyproject.toml ] || { install_packages; touch "$arm/installed"; }
 
+# Two files of the C library have one name for every CPU, so the host's are put back afterwards.
+kept=$(mktemp -d)
+find hybridnet/capi \( -name libhybridnet.so -o -name python.txt \) -exec mv {} "$kept" \;
+trap 'rm -f hybridnet/capi/libhybridnet.so hybridnet/capi/python.txt
+    cp -R "$kept/." hybridnet/capi; rm -r "$kept"' EXIT
+
 # The host's Python runs setup.py with the Arm one's compiler, flags and file names.
 cp "$root/usr/lib/python$version/_sysconfigdata__aarch64-linux-gnu.py" "$arm/arm_settings.py"
 PYTHONPATH=$arm _PYTHON_SYSCONFIGDATA_NAME=arm_settings _PYTHON_HOST_PLATFORM=linux-aarch64 \
